@@ -1,0 +1,78 @@
+"""What the release promised: each command's JSON, and the digests that baselines store.
+
+`data/released/` holds the answers of commit 8780ede. A later release may add keys, and no more.
+"""
+
+import json
+import shlex
+import shutil
+
+import pytest
+
+from tests.support import DATA, ROOT
+
+ANSWERS = DATA / "released"
+TIMES = ("seconds", "seconds_min", "seconds_max")
+COMMANDS = {
+    "info": "info tex_mobilenet_224_fp32 --flatten-images 64",
+    "info_csv": "info formats/trace_v1.csv",
+    "info_parquet": "info formats/trace_v1.parquet",
+    "info_recording": "info formats/trace_v1_recording.parquet",
+    "info_graph": "info formats/graph_v1.json --dim batch=1,2",
+    "info_overwrites": "info megengine/inplace_50.csv",
+    "info_generated": "info gen:kv-cache",
+    "info_case": "info case:vllm-weights-pin-segments",
+    "compare": "compare flat_mlp_b1_fp32 tex_vgg11_128_fp16 --capacity 2MiB",
+    "replay": "replay flat_mlp_b1_fp32 -a pooled:page_size=512",
+    "explain": "explain case:vllm-weights-pin-segments -a torch-caching",
+    "explain_oom": "explain distilbert_infer_growing -a bfc --capacity 14MiB",
+    "diff": "diff flat_resnet50_224_fp32 -a naive -a pooled",
+    "tune": "tune flat_resnet18_b8_128_fp16 -a pooled -a torch-caching --max-trials 3",
+    "graph": "graph regions/memory_down.json --merge",
+    "graph_workspaces": "graph formats/graph_v1.json --dim batch=2 --capacity 1MiB",
+    "cases": "cases formats/case_v1.toml tvm-grown-texture-leaks",
+    "check": "check flat_mlp_b1_fp32 -a pooled -a naive --capacity 1MiB --baseline b.json --update",
+    "shrink": "shrink flat_resnet50_224_fp32 --good naive --bad pooled -o small.csv",
+    "list_policy": "list -a pooled -a bucketed-1d",
+    "list_traces": "list traces",
+}
+
+
+def assert_keeps(new, old, place="the document"):
+    if isinstance(old, dict):
+        for key in old.keys() - TIMES:
+            assert key in new, f"{place} lacks {key}"
+            assert_keeps(new[key], old[key], f"{place}.{key}")
+    elif isinstance(old, list):
+        assert len(new) == len(old), place
+        for index, (now, before) in enumerate(zip(new, old, strict=True)):
+            assert_keeps(now, before, f"{place}[{index}]")
+    else:
+        assert new == old, place
+
+
+def copy_inputs(folder):
+    for name in ("formats", "megengine", "regions"):
+        shutil.copytree(DATA / name, folder / name)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_command_gives_the_released_json(name, cli, tmp_path, monkeypatch):
+    copy_inputs(tmp_path)
+    monkeypatch.chdir(tmp_path)
+
+    run = cli(*shlex.split(COMMANDS[name]), "--format", "json")
+
+    assert run.status == 0, run.err
+    assert_keeps(run.json, json.loads((ANSWERS / f"{name}.json").read_text()))
+
+
+def test_every_bundled_trace_has_its_released_digest(cli, monkeypatch):
+    monkeypatch.chdir(ROOT)
+
+    found = {
+        trace["trace"]: trace["digest"]
+        for trace in cli("info", "all", "--format", "json").json["traces"]
+    }
+
+    assert found == json.loads((ANSWERS / "digests.json").read_text())
