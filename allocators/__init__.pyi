@@ -2,8 +2,8 @@ from .api import Allocator, Block, Device, Image, Limits, Placement, Request
 from .errors import InputError, OutOfMemory, Unsupported
 from .lifetimes import Lifetimes
 from .manager import MemoryManager
-from .params import Param
 from .planned import Plan, Planner
+from .specs.params import Param
 
 __all__ = [
     "Allocator",

@@ -6,7 +6,7 @@ A *request* is asked for, a *block* comes from the device, and a *placement* joi
 from dataclasses import dataclass
 from typing import Protocol
 
-from allocators.dtypes import element_bytes
+from allocators.parts.dtypes import element_bytes
 
 
 @dataclass(frozen=True, slots=True)

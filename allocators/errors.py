@@ -1,7 +1,8 @@
 """The exceptions that cross package boundaries."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class OutOfMemory(Exception):
@@ -14,6 +15,15 @@ class Unsupported(Exception):
 
 class InputError(ValueError):
     """Something the user supplied is wrong. The message names the place and the remedy."""
+
+
+@contextmanager
+def at(place: object) -> Iterator[None]:
+    """Put a place, such as a file or an option, before the message of an `InputError`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

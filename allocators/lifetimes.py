@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from allocators.api import Image, Request
 from allocators.errors import InputError
-from allocators.sorting import sort_order
+from allocators.parts.sorting import sort_order
 
 Ints = NDArray[np.int64]
 Codes = NDArray[np.int32]

@@ -12,8 +12,8 @@ import numpy as np
 
 from allocators.api import Allocator, Block, Device, Limits, Placement, Request
 from allocators.errors import InputError, Unsupported
+from allocators.parts.tensors import tensor_request
 from allocators.registry import Spec, resolve, spec_name
-from allocators.tensors import tensor_request
 
 
 @runtime_checkable

@@ -9,7 +9,7 @@ import numpy as np
 from allocators.api import Device, Limits, Placement, Request
 from allocators.errors import OutOfMemory
 from allocators.lifetimes import Ints, Lifetimes
-from allocators.units import format_size
+from allocators.parts.units import format_size
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,33 +9,33 @@ from allocators.abilities import BlackBox
 from allocators.api import Allocator, Device
 from allocators.errors import InputError, suggest
 from allocators.lifetimes import Lifetimes
-from allocators.params import Parameter, parameters, parse_settings
+from allocators.online.recorded import Recorded
 from allocators.planned import Planned
-from allocators.plugins import find_class
-from allocators.recorded import Recorded
+from allocators.specs.params import Parameter, parameters, parse_settings
+from allocators.specs.plugins import find_class
 
 ENTRY_POINT_GROUP = "allocbench.allocators"
 
 BUILT_IN = {
     "naive": "allocators.online.naive::Naive",
     "pooled": "allocators.online.pooled::Pooled",
-    "bucketed-1d": "allocators.offline.bucketed_1d::Bucketed1D",
-    "texture-2d": "allocators.offline.texture_2d::Texture2D",
+    "bucketed-1d": "allocators.offline.tvm.bucketed_1d::Bucketed1D",
+    "texture-2d": "allocators.offline.tvm.texture_2d::Texture2D",
     "workspace": "allocators.online.workspace::Workspace",
     "texture-pool": "allocators.online.texture_pool::TexturePool",
-    "torch-caching": "allocators.online.torch_caching::TorchCaching",
+    "torch-caching": "allocators.online.torch_caching.policy::TorchCaching",
     "bfc": "allocators.online.bfc::BFC",
     "binned": "allocators.online.binned::Binned",
     "tlsf": "allocators.online.tlsf::TLSF",
     "pyopencl-pool": "allocators.online.pyopencl_pool::PyOpenCLPool",
-    "pushdown": "allocators.offline.pushdown::Pushdown",
-    "best-fit": "allocators.offline.best_fit::BestFit",
-    "interval-move": "allocators.offline.interval_move::IntervalMove",
+    "pushdown": "allocators.offline.megengine.pushdown::Pushdown",
+    "best-fit": "allocators.offline.megengine.best_fit::BestFit",
+    "interval-move": "allocators.offline.megengine.interval_move::IntervalMove",
     "temp-storage": "allocators.online.temp_storage::TempStorage",
-    "greedy": "allocators.offline.greedy::Greedy",
-    "search": "allocators.offline.search::Search",
-    "texture-share": "allocators.offline.texture_share::TextureShare",
-    "recorded": "allocators.recorded::Recorded",
+    "greedy": "allocators.offline.packing.greedy::Greedy",
+    "search": "allocators.offline.packing.search::Search",
+    "texture-share": "allocators.offline.textures.texture_share::TextureShare",
+    "recorded": "allocators.online.recorded::Recorded",
 }
 
 Spec = str | Callable[..., Any]

@@ -1,9 +1,9 @@
 from .devices import open_device
 from .engine.matrix import compare, replay
 from .engine.result import Result
-from .history.frame import load_history
 from .loading import InputError, load
 from .traces.trace import Trace
+from .workflows.history.frame import load_history
 
 __all__ = [
     "InputError",

@@ -15,12 +15,15 @@ from allocators.errors import InputError as InputError  # the package exports it
 from allocators.errors import suggest
 from allocators.lifetimes import Ints
 from harness import corpus
-from harness.files import replacing
-from harness.graphs import liveness, reading
+from harness.formats import event_csv, lifetime_csv, logs, snapshot
+from harness.formats.models import reading
+from harness.formats.parquet import file as parquet
+from harness.formats.source import Reader, Source, UnknownFormat
+from harness.graphs import liveness
 from harness.graphs.dims import DimValues, runs, split_dims
 from harness.graphs.model import Graph
-from harness.traces import event_csv, generators, lifetime_csv, logs, parquet, snapshot
-from harness.traces.source import Reader, Source, UnknownFormat
+from harness.system.files import replacing
+from harness.traces import generators
 from harness.traces.trace import Trace
 
 TraceLike = Trace | str | os.PathLike[str]

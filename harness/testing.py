@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from allocators.parts.units import format_size
 from allocators.registry import Spec
-from allocators.units import format_size
 from harness.engine.matrix import Size, optional_size, replay
 from harness.engine.result import Result
 from harness.loading import TraceLike
@@ -50,6 +50,6 @@ def assert_within_budget(
 
 def asv_benchmarks(baseline: str | os.PathLike[str]) -> dict[str, type]:
     """asv benchmark classes, by name, for the `ok` rows of a baseline."""
-    from harness.history.project_suite import from_baseline
+    from harness.workflows.nightly.project_suite import from_baseline
 
     return from_baseline(Path(baseline))

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from allocators import Image, Request
 from allocators.lifetimes import Form
+from allocators.parts.tensors import FLAT_SCOPES, TEXTURE_SCOPES
+from allocators.parts.units import parse_size
 from allocators.registry import BUILT_IN, lookup
-from allocators.tensors import FLAT_SCOPES, TEXTURE_SCOPES
-from allocators.units import parse_size
 from harness import Trace
 from harness.traces.builder import TraceBuilder
 

@@ -3,10 +3,10 @@ from collections import defaultdict
 from typing import Annotated, Literal
 
 from allocators.api import Device, Request
-from allocators.chunks import BestFit, Chunk, SubAllocator, address
 from allocators.errors import OutOfMemory, Unsupported
-from allocators.params import Param
-from allocators.units import MAX_BYTES, format_size, round_up
+from allocators.parts.chunks import BestFit, Chunk, SubAllocator, address
+from allocators.parts.units import MAX_BYTES, format_size, round_up
+from allocators.specs.params import Param
 
 _GRANULE = 256
 

@@ -2,8 +2,8 @@ from typing import Annotated
 
 from allocators.api import Device, Placement, Request, resized, whole
 from allocators.errors import OutOfMemory, Unsupported
-from allocators.params import Param
-from allocators.sorted_map import SortedMap
+from allocators.parts.sorted_map import SortedMap
+from allocators.specs.params import Param
 
 LeadingBits = Annotated[
     int, Param("Size classes in each power of two, as bits", minimum=0, maximum=20, tune=range(9))

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from allocators.api import Block, Device, Image, Placement, Request, resized, whole
 from allocators.errors import OutOfMemory, Unsupported
-from allocators.params import Param
+from allocators.specs.params import Param
 
 _PAGE_SIZES = (256, "1KiB", "4KiB", "16KiB", "64KiB", "256KiB", "1MiB", "4MiB", "16MiB")
 

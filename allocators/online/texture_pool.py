@@ -4,10 +4,10 @@ from dataclasses import replace
 from typing import Annotated
 
 from allocators.api import Block, Device, Image, Placement, Request, whole
-from allocators.dtypes import parse_dtype
-from allocators.extents import IdleImages, enlarged, holds
 from allocators.online.workspace import Workspace
-from allocators.params import Param
+from allocators.parts.dtypes import parse_dtype
+from allocators.parts.extents import IdleImages, enlarged, holds
+from allocators.specs.params import Param
 
 
 class TexturePool:

@@ -2,10 +2,10 @@ from contextlib import suppress
 from typing import Annotated
 
 from allocators.api import Device, Request
-from allocators.chunks import Chunk, SubAllocator
 from allocators.errors import OutOfMemory
-from allocators.params import Param
-from allocators.units import round_up
+from allocators.parts.chunks import Chunk, SubAllocator
+from allocators.parts.units import round_up
+from allocators.specs.params import Param
 
 _Key = tuple[int, int]
 """A free chunk's class and identity."""

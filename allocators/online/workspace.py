@@ -4,9 +4,9 @@ from typing import Annotated
 
 from allocators.api import Device, Placement, Request, resized, whole
 from allocators.errors import Unsupported
-from allocators.params import Param
-from allocators.sorted_map import SortedMap
-from allocators.units import round_up
+from allocators.parts.sorted_map import SortedMap
+from allocators.parts.units import round_up
+from allocators.specs.params import Param
 
 _PAGE_SIZES = (256, "1KiB", "4KiB", "16KiB", "64KiB", "256KiB", "1MiB", "4MiB", "16MiB")
 

@@ -9,14 +9,14 @@ from harness.cli import options
 from harness.cli.inputs import one_trace
 from harness.cli.output import Exit, Format, emit, progress, say
 from harness.engine.matrix import optional_size
-from harness.engine.worker import check_timeout
-from harness.regress.baseline import METRICS
+from harness.execution.worker import check_timeout
 from harness.report import text
 from harness.report.tables import Table
+from harness.workflows.check.baseline import METRICS
 
 if TYPE_CHECKING:
-    from harness.regress.bisect import Bisection
-    from harness.regress.bisect_measure import Reading
+    from harness.workflows.bisect.measure import Reading
+    from harness.workflows.bisect.search import Bisection
 
 
 def bisect(
@@ -43,8 +43,8 @@ def bisect(
 
     It works in a temporary worktree, and skips commits that do not run.
     """
-    from harness.regress.bisect import Criterion, find
-    from harness.regress.bisect_measure import Experiment
+    from harness.workflows.bisect.measure import Experiment
+    from harness.workflows.bisect.search import Criterion, find
 
     criterion = Criterion.parse(metric, tolerance)
     check_timeout(timeout)

@@ -11,7 +11,7 @@ from harness.report import text
 from harness.report.tables import Table
 
 if TYPE_CHECKING:
-    from harness.regress.cases import Reproduction
+    from harness.workflows.cases.running import Reproduction
 
 
 def cases(
@@ -29,7 +29,8 @@ def cases(
 
     Name a single case to see its cause and where each figure came from.
     """
-    from harness.regress.cases import find_cases, reproduce
+    from harness.formats.cases import find_cases
+    from harness.workflows.cases.running import reproduce
 
     runs = []
     with progress("reading the cases") as doing:

@@ -11,8 +11,8 @@ import typer
 
 from allocators import registry
 from allocators.errors import InputError
-from allocators.params import spell
-from allocators.plugins import BrokenPolicy
+from allocators.specs.params import spell
+from allocators.specs.plugins import BrokenPolicy
 from harness import corpus
 from harness.cli import options
 from harness.cli.output import Format, emit, progress, say

@@ -12,15 +12,16 @@ from harness import corpus
 from harness.cli import options
 from harness.cli.inputs import many_traces, one_trace
 from harness.cli.output import Exit, Format, exit_for, progress, say, show
-from harness.engine.best_plan import Comparison
-from harness.engine.executor import Executor
 from harness.engine.job import Settings
 from harness.engine.matrix import load_traces, make_settings, matrix
 from harness.engine.result import Result
-from harness.files import check_folder
-from harness.report import formats, ranking, tables, text
-from harness.report.plan_files import PlanFile
+from harness.execution.executor import Executor
+from harness.formats.plan_files import PlanFile
+from harness.report import formats, tables, text
+from harness.system.files import check_folder
 from harness.traces.trace import Trace
+from harness.workflows.compare import ranking
+from harness.workflows.compare.best_plan import Comparison
 
 
 def compare(
@@ -161,7 +162,7 @@ def _report(
     if folder is None:
         return
     with progress("drawing the report"):
-        from harness.report.comparison import write_report
+        from harness.workflows.compare.document import write_report
 
         page = write_report(rows, folder, text.conditions(capacity, pitch))
     say(f"report: {page}")

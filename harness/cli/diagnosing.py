@@ -6,18 +6,18 @@ from typing import Annotated
 import typer
 
 from allocators.errors import InputError
-from harness.analysis import diff as differences
-from harness.analysis import explain as explanations
 from harness.cli import options
 from harness.cli.inputs import one_trace
 from harness.cli.output import Format, emit, exit_for, progress, say
-from harness.engine.executor import run_jobs
 from harness.engine.job import Job
 from harness.engine.matrix import make_settings
-from harness.files import check_folder
+from harness.execution.executor import run_jobs
 from harness.report import text
 from harness.report.tables import Table
+from harness.system.files import check_folder
 from harness.traces.trace import Trace
+from harness.workflows.diff import difference as differences
+from harness.workflows.explain import findings as explanations
 
 _MOST_SITES = 10
 
@@ -55,7 +55,7 @@ def explain(
     emit(format, {"rows": [row.to_dict()], "findings": detailed}, records, {}, *sentences)
     if report:
         with progress("drawing the report"):
-            from harness.report.explanation import write_report
+            from harness.workflows.explain.document import write_report
 
             page = write_report(row, findings, report)
         say(f"report: {page}")

@@ -12,14 +12,14 @@ import typer
 from harness import corpus
 from harness.cli import options
 from harness.cli.output import Exit, Format, progress, say, show
-from harness.engine.executor import Executor
 from harness.engine.matrix import optional_size
+from harness.execution.executor import Executor
 from harness.graphs.dims import parse_dims
-from harness.regress import baseline as baselines
-from harness.regress import gate
-from harness.regress.selection import Selection
 from harness.report import formats
-from harness.report import gate as wording
+from harness.workflows.check import baseline as baselines
+from harness.workflows.check import document as wording
+from harness.workflows.check import gate
+from harness.workflows.check.selection import Selection
 
 EXITS = {
     "broken": Exit.CRASHED,

@@ -10,7 +10,6 @@ from allocators.errors import InputError
 from harness.cli import options
 from harness.cli.output import Format, emit, progress, say
 from harness.engine.matrix import optional_size
-from harness.files import check_folder
 from harness.graphs import liveness, regions
 from harness.graphs.devices import devices, only_on
 from harness.graphs.dims import parse_dims
@@ -18,9 +17,10 @@ from harness.graphs.model import Graph
 from harness.graphs.pressure import computed_peak, pressure
 from harness.graphs.workspaces import plan_workspaces
 from harness.loading import find_file, load_graphs, save
-from harness.report import graph as wording
-from harness.report import workspaces
+from harness.system.files import check_folder
 from harness.traces.device_choice import choose_device
+from harness.workflows.graph import document as wording
+from harness.workflows.graph import workspaces
 
 
 def graph(

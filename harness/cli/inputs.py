@@ -21,6 +21,6 @@ def many_traces(
 def _source(name: str) -> TraceLike:
     if not name.startswith("case:"):
         return name
-    from harness.regress.cases import case_trace
+    from harness.formats.cases import case_trace
 
     return case_trace(name.removeprefix("case:"))

@@ -10,8 +10,8 @@ import numpy as np
 import typer
 
 from allocators.errors import InputError
-from allocators.plugins import BrokenPolicy
 from allocators.registry import resolve
+from allocators.specs.plugins import BrokenPolicy
 from harness.cli import options
 from harness.cli.inputs import one_trace
 from harness.cli.output import Exit, Format, emit, progress, say
@@ -19,13 +19,13 @@ from harness.devices import open_device
 from harness.engine.job import Job, Settings, run_job
 from harness.engine.matrix import optional_size
 from harness.engine.result import Result
-from harness.engine.worker import Worker, check_timeout
-from harness.files import check_folder, check_unedited, write_text
+from harness.execution.worker import Worker, check_timeout
 from harness.loading import save
-from harness.regress import reproducer
-from harness.regress.shrink import Condition, Shrinker, describe
 from harness.report import text
+from harness.system.files import check_folder, check_unedited, write_text
 from harness.traces.trace import Trace
+from harness.workflows.shrink import reproducer
+from harness.workflows.shrink.shrinker import Condition, Shrinker, describe
 
 
 class Failure(enum.StrEnum):
@@ -123,7 +123,7 @@ def shrink(
         write_text(test, reproducer.source(output, condition, settings.capacity))
         failing, mended = condition.measure(shrinker.best, replay)
         if case:
-            from harness.regress.cases import write_case
+            from harness.formats.cases import write_case
 
             write_case(case, output, failing, mended, settings.capacity, f"{condition}.")
 

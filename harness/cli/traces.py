@@ -10,11 +10,11 @@ from harness.cli import options
 from harness.cli.inputs import one_trace
 from harness.cli.output import Format, emit, progress, say
 from harness.engine.matrix import load_traces
+from harness.formats.snapshot import NoHistory, require_history
 from harness.graphs.dims import parse_dims
 from harness.loading import save
 from harness.report import text
 from harness.report.tables import Table
-from harness.traces.snapshot import NoHistory, require_history
 from harness.traces.summary import summarise
 from harness.traces.trace import Trace
 

@@ -7,21 +7,22 @@ from typing import Annotated
 
 import typer
 
-from harness import corpus, git
+from harness import corpus
 from harness.cli import options
 from harness.cli.gating import EXITS, print_findings, select
 from harness.cli.output import Exit, Format, emit, progress, say
-from harness.engine.executor import Executor
-from harness.history import asv_runs
-from harness.history.frame import load_history, to_frame
-from harness.history.nightly import Nightly
-from harness.history.project import Project
-from harness.history.scaffolding import scaffold
-from harness.history.steps import find_steps
-from harness.regress import baseline as baselines
-from harness.regress import gate
-from harness.report import history as wording
+from harness.execution.executor import Executor
 from harness.report import text
+from harness.system import git
+from harness.workflows.check import baseline as baselines
+from harness.workflows.check import gate
+from harness.workflows.history import document as wording
+from harness.workflows.history.frame import load_history, to_frame
+from harness.workflows.history.project import Project
+from harness.workflows.history.steps import find_steps
+from harness.workflows.init.scaffolding import scaffold
+from harness.workflows.nightly import asv_runs
+from harness.workflows.nightly.night import Nightly
 
 
 def nightly(

@@ -8,16 +8,17 @@ from typing import Annotated
 
 import typer
 
-from harness.analysis.tune.tuning import Tuning
 from harness.cli import options
 from harness.cli.inputs import many_traces
 from harness.cli.output import Exit, Format, exit_for, progress, say, show
-from harness.engine.executor import Executor
 from harness.engine.job import Job
 from harness.engine.matrix import make_settings
 from harness.engine.result import Result
-from harness.files import check_folder
-from harness.report import formats, text, tuning
+from harness.execution.executor import Executor
+from harness.report import formats, text
+from harness.system.files import check_folder
+from harness.workflows.tune import document as tuning
+from harness.workflows.tune.tuning import Tuning
 
 
 def tune(

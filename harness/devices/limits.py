@@ -2,7 +2,7 @@
 
 from allocators.api import Limits, Request, block_bytes
 from allocators.errors import OutOfMemory, Unsupported
-from allocators.units import format_size
+from allocators.parts.units import format_size
 
 
 def admit(request: Request, limits: Limits, device_name: str) -> int:

@@ -8,8 +8,8 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from allocators.api import Block, Image, Limits, Placement, Request
-from allocators.dtypes import element_bytes, parse_dtype
 from allocators.errors import InputError, OutOfMemory, Unsupported
+from allocators.parts.dtypes import element_bytes, parse_dtype
 from harness.devices.limits import admit
 
 _EXHAUSTED = (

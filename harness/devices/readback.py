@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from allocators.api import Placement, Request
-from allocators.dtypes import element_bytes
+from allocators.parts.dtypes import element_bytes
 from harness.devices.opencl import OpenCLDevice, as_rgba
 
 _PIECE_BYTES = 1 << 22

@@ -7,13 +7,15 @@ from typing import Any, Literal, NamedTuple
 
 from allocators.api import Device
 from allocators.manager import RealMemory
-from allocators.plugins import BrokenPolicy
+from allocators.parts.units import MAX_BYTES
 from allocators.registry import Spec, resolve, spec_name
-from allocators.units import MAX_BYTES
-from harness.engine import black_box, checker, loop, metrics
+from allocators.specs.plugins import BrokenPolicy
+from harness.engine import checker, metrics
 from harness.engine.ledger import Ledger
 from harness.engine.log import Log, Outcome
 from harness.engine.result import Detail, Result
+from harness.engine.runners import black_box
+from harness.engine.runners import python as loop
 from harness.traces.trace import Trace
 
 REAL_DEVICE_REPEATS = 3

@@ -13,7 +13,7 @@ from allocators.api import Block, Device, Image, Request, block_bytes
 from allocators.errors import OutOfMemory, Unsupported
 from allocators.lifetimes import Codes, Ints
 from allocators.manager import RealMemory
-from allocators.units import MAX_BYTES, format_size
+from allocators.parts.units import MAX_BYTES, format_size
 from harness.engine.pages import Pages
 
 NEVER = MAX_BYTES

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 from allocators.api import Device
 from allocators.errors import InputError
+from allocators.parts.units import parse_size
 from allocators.registry import Spec
-from allocators.units import parse_size
 from harness import corpus
-from harness.engine.best_plan import Comparison
-from harness.engine.executor import Executor, run_jobs
 from harness.engine.job import Job, Settings
 from harness.engine.result import Result, to_frame
+from harness.execution.executor import Executor, run_jobs
 from harness.graphs.dims import DimValues
 from harness.loading import TraceLike, load, load_all
 from harness.traces.trace import Trace
+from harness.workflows.compare.best_plan import Comparison
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from allocators.lifetimes import Ints
-from allocators.units import MAX_BYTES
+from allocators.parts.units import MAX_BYTES
 from harness.engine.ledger import NEVER
 from harness.engine.log import Log
 from harness.traces.trace import Trace

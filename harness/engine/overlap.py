@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from allocators.kernels import kernel
 from allocators.lifetimes import Codes, Ints, Mask
-from allocators.sorting import sort_order
+from allocators.parts.kernels import kernel
+from allocators.parts.sorting import sort_order
 
 _STEPS_PER_ROW = 12
 _BELOW, _ABOVE = 0, 1

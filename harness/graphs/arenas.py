@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from allocators.api import Limits, Request
-from allocators.collector import collector_paused
-from allocators.offline.pushdown import Pushdown
+from allocators.offline.megengine.pushdown import Pushdown
 from harness.graphs.algorithms import algorithms
 from harness.graphs.devices import device_of
 from harness.graphs.model import Algorithm, Graph, Operator
 from harness.graphs.spans import spans
+from harness.system.collector import collector_paused
 from harness.traces.trace import Trace
 
 

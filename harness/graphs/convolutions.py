@@ -1,6 +1,6 @@
 """The workspaces of a convolution's algorithms, by MegEngine's formulas."""
 
-from allocators.units import round_up
+from allocators.parts.units import round_up
 from harness.graphs.model import Algorithm, Convolution
 
 _ALIGNMENT = 512

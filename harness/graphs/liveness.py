@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from allocators.api import Request
-from allocators.extents import enlarged
 from allocators.lifetimes import Form
+from allocators.parts.extents import enlarged
 from allocators.planned import Plan
-from allocators.recorded import Recording
+from allocators.recording import Recording
 from harness.graphs.model import Graph, Tensor
 from harness.graphs.spans import Span, bases, spans
 from harness.traces.builder import TraceBuilder

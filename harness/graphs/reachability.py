@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from allocators.kernels import kernel
 from allocators.lifetimes import Ints
+from allocators.parts.kernels import kernel
 
 DOWN, UP = 0, 1
 NONE = -1

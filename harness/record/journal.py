@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from allocators.api import Image
-from harness.files import protect_cell
+from harness.system.files import protect_cell
 
 HEADER = "op,id,size,shape,dtype,scope,label\n"
 

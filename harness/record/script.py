@@ -15,7 +15,7 @@ from types import FrameType, ModuleType
 from allocators.errors import InputError
 from harness.record import opencl, pytorch
 from harness.record.signals import STOPS, unwinding
-from harness.signals import handling
+from harness.system.signals import handling
 
 _ECHO_SECONDS = 0.25
 

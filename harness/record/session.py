@@ -8,10 +8,10 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from allocators.errors import InputError
-from harness.files import check_folder
 from harness.loading import load, save
 from harness.record import journal, opencl, pytorch
 from harness.record.signals import undisturbed, unwinding
+from harness.system.files import check_folder
 
 log = logging.getLogger("allocbench")
 

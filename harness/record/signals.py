@@ -4,7 +4,7 @@ import signal
 from contextlib import AbstractContextManager
 from types import FrameType
 
-from harness.signals import handling
+from harness.system.signals import handling
 
 STOPS = (signal.SIGINT, signal.SIGTERM)
 

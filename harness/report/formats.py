@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from harness.files import protect_cell
 from harness.report.text import printable
+from harness.system.files import protect_cell
 
 JSON_FORMAT_VERSION = 1
 

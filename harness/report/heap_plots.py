@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
 from allocators.api import Block
-from allocators.chunks import BestFit, Chunk
 from allocators.lifetimes import Ints, Mask
-from harness.analysis.heap import Heap
+from allocators.parts.chunks import BestFit, Chunk
+from harness.engine.heap import Heap
 from harness.report import style, text
 
 _MOST_SHAPES, MOST_IMAGES, _IMAGE_COLUMNS = 30_000, 60, 6

@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from harness.history.steps import REFERENCE, Step
 from harness.report import style, text
 from harness.report.style import Look
+from harness.workflows.history.steps import REFERENCE, Step
 
 _MOST_TICKS = 7
 _SMALL_SPREAD = 0.2

@@ -12,9 +12,10 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from harness.engine.result import Result
-from harness.report import ranking, style, text
-from harness.report.ranking import Standing
+from harness.report import style, text
 from harness.report.style import Look
+from harness.workflows.compare import ranking
+from harness.workflows.compare.ranking import Standing
 
 Looks = Mapping[str, Look]
 

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from harness.engine.result import Result
-from harness.report import ranking, text
+from harness.report import text
 from harness.report.formats import figure_columns, markdown_table, markdown_text
+from harness.workflows.compare import ranking
 
 SPLIT = {
     "live": "requested by the program",

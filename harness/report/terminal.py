@@ -10,8 +10,9 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from harness.engine.result import Result
-from harness.report import ranking, tables
+from harness.report import tables
 from harness.report.text import printable
+from harness.workflows.compare import ranking
 
 WIDTH = 100
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from allocators.units import format_size
+from allocators.parts.units import format_size
 
 UNKNOWN = "-"
 

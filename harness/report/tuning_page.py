@@ -6,11 +6,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from harness.analysis.tune.ranking import Trial, frontier
-from harness.analysis.tune.tuning import Tuning
-from harness.files import write_text
 from harness.report import formats, html, style, text
-from harness.report import tuning as words
+from harness.system.files import write_text
+from harness.workflows.tune import document as words
+from harness.workflows.tune.ranking import Trial, frontier
+from harness.workflows.tune.tuning import Tuning
 
 
 def write_report(tuning: Tuning, folder: Path, conditions: str) -> Path:

@@ -7,7 +7,7 @@ import numpy as np
 
 from allocators.errors import InputError
 from allocators.lifetimes import Form
-from harness.traces import limits
+from harness.formats import limits
 from harness.traces.trace import Trace, make_lifetimes, pack_ids
 
 FLAT = Form()

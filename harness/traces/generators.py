@@ -12,8 +12,8 @@ from typing import Annotated
 from allocators.api import Image
 from allocators.errors import InputError, suggest
 from allocators.lifetimes import Form
-from allocators.params import Param, parameters, parse_settings
-from allocators.units import MAX_BYTES
+from allocators.parts.units import MAX_BYTES
+from allocators.specs.params import Param, parameters, parse_settings
 from harness.traces.builder import FLAT, TraceBuilder
 from harness.traces.trace import Trace
 

@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike, NDArray
 from allocators.api import Request
 from allocators.errors import InputError
 from allocators.lifetimes import Codes, Form, Ints, Lifetimes, Mask, Overwrite
-from allocators.recorded import Recording
-from allocators.tensors import TEXTURE_SCOPES, parse_scope
-from allocators.units import MAX_BYTES, round_up
+from allocators.parts.tensors import TEXTURE_SCOPES, parse_scope
+from allocators.parts.units import MAX_BYTES, round_up
+from allocators.recording import Recording
 
 TRIM = -(2**63)
 """The event code of a trim. An allocation's is its row, and a free's is `~row`."""

@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from allocators import Image, Request, sorted_map, sorting
-from allocators.extents import IdleImages, pick_by_axes
-from allocators.offline import best_fit, interval_move
-from allocators.offline.scan_order import ScanOrder
-from allocators.online.torch_gaps import Gaps
+from allocators import Image, Request
+from allocators.offline.megengine import best_fit, interval_move
+from allocators.offline.tvm.scan_order import ScanOrder
+from allocators.online.torch_caching.gaps import Gaps
+from allocators.parts import sorted_map, sorting
+from allocators.parts.extents import IdleImages, pick_by_axes
 from harness import Trace, replay
 from tests.support import traces
 

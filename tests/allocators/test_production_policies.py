@@ -1,7 +1,7 @@
 import pytest
 
 from allocators import Placement, Request
-from allocators.online.torch_rounding import rounder
+from allocators.online.torch_caching.rounding import rounder
 from harness import compare, replay
 from harness.engine.metrics import reserved_bytes
 from tests.support import blocks, events

@@ -3,8 +3,8 @@ import functools
 import pytest
 
 from allocators import InputError
+from allocators.parts.units import format_size, parse_size
 from allocators.registry import resolve
-from allocators.units import format_size, parse_size
 from harness import compare, replay
 from tests.policies import Arena
 from tests.support import events

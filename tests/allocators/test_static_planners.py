@@ -5,9 +5,10 @@ import typing
 
 import pytest
 
-from allocators import Request, kernels
-from allocators.offline.greedy import Order
-from allocators.units import round_up
+from allocators import Request
+from allocators.offline.packing.greedy import Order
+from allocators.parts import kernels
+from allocators.parts.units import round_up
 from harness import Trace, load, replay
 from harness.loading import load_all
 from tests.support import ROOT, events

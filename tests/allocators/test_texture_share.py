@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from allocators import Request
 from allocators.api import Limits
-from allocators.offline import sharing, texture_share
-from allocators.offline.texture_share import TextureShare
+from allocators.offline.textures import sharing, texture_share
+from allocators.offline.textures.texture_share import TextureShare
 from harness import Trace, replay
 from tests.support import blocks, events, image, traces
 
@@ -122,7 +122,7 @@ def test_reaches_the_optimum_that_an_integer_program_proves(name, optimum):
 
 
 def test_needs_no_compiler():
-    code = "import sys, allocators.offline.texture_share; sys.exit('numba' in sys.modules)"
+    code = "import sys, allocators.offline.textures.texture_share; sys.exit('numba' in sys.modules)"
 
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 

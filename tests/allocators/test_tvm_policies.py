@@ -2,7 +2,7 @@
 
 import pytest
 
-from allocators.offline.scan_order import ScanOrder
+from allocators.offline.tvm.scan_order import ScanOrder
 from harness import Trace, replay
 from tests.support import blocks, events, image
 

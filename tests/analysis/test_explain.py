@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 
 from harness import Trace, replay
-from harness.analysis.diff import diff
-from harness.analysis.explain import explain
-from harness.analysis.heap import Heap
+from harness.engine.heap import Heap
+from harness.workflows.diff.difference import diff
+from harness.workflows.explain.findings import explain
 from tests.support import POLICIES, events, flat_requests, traces
 from tests.torch_oracle import Torch
 

@@ -8,7 +8,7 @@ import pytest
 
 from allocators import registry
 from allocators.online.pooled import Pooled
-from harness.analysis.tune.space import space_of
+from harness.workflows.tune.space import space_of
 from tests.support import POLICIES, events
 
 MIB = 1 << 20

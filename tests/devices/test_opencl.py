@@ -8,8 +8,8 @@ from allocators.online.naive import Naive
 from allocators.registry import resolve
 from harness import Trace, compare, open_device, replay
 from harness.devices import discovery
-from harness.engine import loop
 from harness.engine.ledger import Ledger
+from harness.engine.runners import python as loop
 from tests import policies
 from tests.support import POLICIES, events, image
 

@@ -11,10 +11,10 @@ from contextlib import ExitStack
 import pytest
 
 from harness import compare
-from harness.engine import cluster
-from harness.engine.executor import Executor
 from harness.engine.job import Job, Settings
-from harness.engine.pool import SlowestFirst
+from harness.execution import cluster
+from harness.execution.executor import Executor
+from harness.execution.pool import SlowestFirst
 from harness.traces.trace import Trace
 from tests.support import events
 

@@ -7,13 +7,14 @@ import weakref
 import numpy as np
 import pytest
 
-from allocators import collector, kernels
 from allocators.online.naive import Naive
+from allocators.parts import kernels
 from harness import Trace, load, replay
-from harness.engine import loop
 from harness.engine.overlap import first_overlap
+from harness.engine.runners import python as loop
+from harness.formats.parquet import columns as parquet_columns
 from harness.loading import save
-from harness.traces import parquet_columns
+from harness.system import collector
 from suites.speed import bare_pool, workloads
 from tests.support import contents, events
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from allocators.errors import InputError
-from harness.graphs import onnx_model
+from harness.formats.models import onnx_model
+from harness.formats.source import Source
 from harness.graphs.model import Convolution
 from harness.graphs.spans import spans
-from harness.traces.source import Source
 from tests.graphs.model_files import expected, figures, mutations
 
 onnx = pytest.importorskip("onnx")

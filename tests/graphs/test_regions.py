@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from harness.graphs import own_json
+from harness.formats.models import own_json
 from harness.graphs.grouping import group_operators
 from harness.graphs.ordering import checked
 from harness.graphs.regions import merge

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from allocators.errors import InputError
-from harness.graphs import tflite_model
+from harness.formats.models import tflite_model
+from harness.formats.source import Source
 from harness.graphs.model import Convolution
 from harness.graphs.spans import spans
-from harness.traces.source import Source
 from tests.graphs.model_files import DATA, expected, figures, mutations
 
 tflite = pytest.importorskip("tflite")

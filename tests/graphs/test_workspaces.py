@@ -12,7 +12,7 @@ from harness.graphs.algorithms import choose_eagerly, stock_hook
 from harness.graphs.convolutions import candidates
 from harness.graphs.model import Algorithm, Convolution, Graph, Operator, Tensor
 from harness.graphs.workspaces import MAX_PROBES, Compilation, plan_workspaces
-from harness.report.workspaces import MAX_CHOICES, sections
+from harness.workflows.graph.workspaces import MAX_CHOICES, sections
 
 CASES = json.loads((Path(__file__).parents[1] / "data/megengine/two_pass.json").read_text())
 BUFFERS = [(0, 3, 2), (1, 3, 2), (2, 4, 3), (3, 4, 4)]

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from harness import load_history
-from harness.history.nightly import Nightly
-from harness.history.project import Project
+from harness.workflows.history.project import Project
+from harness.workflows.nightly.night import Nightly
 from tests.repository import TRACE
 
 pytestmark = pytest.mark.slow

@@ -3,10 +3,10 @@ import random
 import pandas as pd
 import pytest
 
-from harness.history.frame import COLUMNS
-from harness.history.steps import REFERENCE, find_steps
 from harness.report import history_plots, style
-from harness.report.history import finding, steps_table
+from harness.workflows.history.document import finding, steps_table
+from harness.workflows.history.frame import COLUMNS
+from harness.workflows.history.steps import REFERENCE, find_steps
 
 
 def history(unit, values, references=()):

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from harness.history.results import read_runs
+from harness.workflows.history.results import read_runs
 from suites import common, policies
 from tests.support import ROOT
 

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from harness import load, replay
-from harness.regress.cases import case_trace, recipe, write_case
-from harness.regress.cases.library import BUNDLED
+from harness.formats.cases import case_trace, recipe, write_case
+from harness.formats.cases.library import BUNDLED
 from tests.support import DATA, ROOT, contents, events
 
 NAMES = sorted(path.stem for path in BUNDLED.glob("*.toml"))

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from harness import Trace, load
-from harness.regress import baseline
 from harness.testing import assert_within_budget
 from harness.traces.digest import digest
+from harness.workflows.check import baseline
 from tests import policies
 from tests.repository import POLICY, TRACE
 from tests.support import DATA, events

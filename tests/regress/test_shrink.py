@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from harness import load, replay
-from harness.regress.shrink import Shrinker
+from harness.workflows.shrink.shrinker import Shrinker
 
 GAP = ("--good", "naive", "--bad", "pooled")
 

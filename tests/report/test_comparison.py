@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from harness import Trace, replay
-from harness.report import ranking
-from harness.report.comparison import write_report
 from harness.report.formats import markdown_text
+from harness.workflows.compare import ranking
+from harness.workflows.compare.document import write_report
 from tests import policies
 from tests.support import events, renamed
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 from harness import Trace, replay
-from harness.analysis.heap import Heap
+from harness.engine.heap import Heap
 from harness.report import heap_plots, style
 
 

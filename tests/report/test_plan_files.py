@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import Trace, corpus, replay
-from harness.report.plan_files import PlanFile
+from harness.formats.plan_files import PlanFile
 from tests.graphs.test_tvm import CHAIN, graph
 from tests.support import flat_requests, traces
 

@@ -13,8 +13,8 @@ from hypothesis import given
 
 from allocators import Image, InputError, Request
 from harness import Trace, corpus, load
-from harness.files import replacing
 from harness.loading import load_all, save
+from harness.system.files import replacing
 from tests.support import DATA, contents, events, traces
 
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness import InputError, load
-from harness.traces import limits
+from harness.formats import limits
 from tests.support import ROOT, image
 
 SHARED = ROOT.parent / "shared" / "data"

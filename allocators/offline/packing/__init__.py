@@ -1,0 +1,1 @@
+"""Our planners of offsets in one arena: `greedy` and `search`."""

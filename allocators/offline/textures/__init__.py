@@ -1,0 +1,1 @@
+"""Our planner of whole blocks: `texture-share`."""

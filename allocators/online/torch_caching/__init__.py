@@ -1,0 +1,5 @@
+"""PyTorch's caching allocator."""
+
+from allocators.online.torch_caching.policy import TorchCaching
+
+__all__ = ["TorchCaching"]

@@ -1,0 +1,1 @@
+"""Data structures and arithmetic that policies share."""

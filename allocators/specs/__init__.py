@@ -1,0 +1,1 @@
+"""From a spec as typed to a policy that can be built."""

@@ -1,1 +1,0 @@
-"""Why a replay came out as it did, and what would do better."""

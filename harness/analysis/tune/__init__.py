@@ -1,1 +1,0 @@
-"""Searches the settings of policies, and recommends one."""

@@ -1,0 +1,1 @@
+"""Each runner takes a trace through one kind of policy."""

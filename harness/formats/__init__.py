@@ -1,0 +1,1 @@
+"""Every file format: how to recognise, read and write it."""

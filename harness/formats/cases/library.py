@@ -1,0 +1,50 @@
+"""Finds cases by bundled name, file or folder."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from allocators.errors import InputError, suggest
+from harness.formats.cases.model import Case
+from harness.formats.cases.reading import read_case
+from harness.traces.trace import Trace
+
+BUNDLED = Path(__file__).parent / "data"
+
+
+def find_cases(names: Sequence[str] = ()) -> list[Case]:
+    """With no names, the whole library. A path wins over a bundled name."""
+    paths = [path for name in names or [str(BUNDLED)] for path in _paths(name)]
+    return [read_case(path) for path in dict.fromkeys(paths)]
+
+
+def case_trace(name: str) -> Trace:
+    """The trace on which a case fails."""
+    first, *others = _paths(name)
+    if others:
+        raise InputError(f"{name}: stands for {len(others) + 1} cases; name one")
+    return replace(read_case(first).sides[0].trace, name=f"case:{name}")
+
+
+def _paths(name: str) -> list[Path]:
+    path = Path(os.path.expanduser(name))  # noqa: PTH111  (Path's raises for an unknown user)
+    if name and os.path.isdir(path):  # noqa: PTH112  (Path's raises for an overlong name)
+        return _in_folder(path)
+    if name and os.path.lexists(path):
+        return [path]
+    bundled = {file.stem: file for file in _in_folder(BUNDLED)}
+    if name not in bundled:
+        raise InputError(f"{name!r} is no file, folder or bundled case; {suggest(name, bundled)}")
+    return [bundled[name]]
+
+
+def _in_folder(folder: Path) -> list[Path]:
+    paths = [
+        path
+        for path in sorted(folder.rglob("*.toml"))
+        if not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    ]
+    if not paths:
+        raise InputError(f"{folder}: no case in this folder; a case's name ends in .toml")
+    return paths

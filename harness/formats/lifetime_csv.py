@@ -1,0 +1,185 @@
+"""The lifetime CSV of MiniMalloc: one buffer to a row, alive over `[lower, upper)`.
+
+In-place overwrites for `NAME.csv` are read from `NAME.overwrites.csv`, if that lies beside it.
+"""
+
+import csv
+import logging
+import os
+import re
+from array import array
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from allocators.api import Request
+from allocators.errors import InputError
+from allocators.lifetimes import Form, Ints, Lifetimes, Overwrite
+from allocators.parts.units import MAX_BYTES
+from allocators.planned import Plan
+from allocators.recording import Recording
+from harness.formats import cells
+from harness.formats.limits import MAX_EVENTS
+from harness.formats.source import Source, UnknownFormat
+from harness.formats.table import column_name, find_header, open_rows
+from harness.system.files import protect_cell, unprotect_cell
+from harness.traces.trace import Trace, check_overwrite, encode, make_lifetimes, pack_ids
+
+_ALIASES = {"buffer": "id", "buffer_id": "id", "start": "lower", "begin": "lower", "end": "upper"}
+_COLUMNS = ("id", "lower", "upper", "size", "alignment", "offset", "label")
+OVERWRITES_ENDING = ".overwrites.csv"
+_OVERWRITE_COLUMNS = ("writer", "overwritten", "offset")
+
+log = logging.getLogger("allocbench")
+
+
+def _is_header(names: Collection[str]) -> bool:
+    return len({_ALIASES.get(name, name) for name in names} & {"lower", "upper", "size"}) >= 2
+
+
+def recognise(source: Source) -> bool:
+    return source.path.name.endswith(OVERWRITES_ENDING) or bool(find_header(source, _is_header))
+
+
+def read(source: Source) -> Trace:
+    header = find_header(source, _is_header)
+    if header is None:
+        raise UnknownFormat(
+            f"{source.name}: holds only overwrites; name the lifetime CSV beside it"
+        )
+    closed = "end" in header.names
+    header = replace(header, names=tuple(_ALIASES.get(name, name) for name in header.names))
+    for name in (name for name in _COLUMNS[:4] if name not in header.names):
+        raise InputError(
+            f"{source.name}:{header.line}: no {name!r} column; add id,lower,upper,size"
+        )
+
+    ids, labels, alignments = [], [], []
+    lower, upper, nbytes, offsets = (array("q") for _ in range(4))
+    with open_rows(source, header, _COLUMNS) as rows:
+        for row in rows:
+            if column_name(row[3]) == "size" and row[1].strip().lower() in (
+                "lower",
+                "start",
+                "begin",
+            ):
+                raise InputError("a second header; keep one table in the file")
+            if _is_total(row, nbytes, header.delimiter):
+                log.warning("%s: leaving out the row %r, a sum of the others", source.name, row[0])
+                continue
+            start, end = (
+                cells.integer(_COLUMNS[n], row[n].strip(), header.delimiter) for n in (1, 2)
+            )
+            size = cells.size("size", row[3].strip(), header.delimiter)
+            alignment, offset = (
+                cells.size(_COLUMNS[n], text, header.delimiter)
+                if (text := cells.clean(row[n]))
+                else blank
+                for n, blank in ((4, 1), (5, -1))
+            )
+            ids.append(unprotect_cell(cells.identifier(row[0])))
+            if end + closed <= start:
+                rule = "end must not precede the start" if closed else "upper must exceed lower"
+                raise InputError(f"buffer {ids[-1]} ends at {end} but starts at {start}; {rule}")
+            if not alignment or max(end + 1, offset + size) > MAX_BYTES:
+                raise InputError("an alignment of 0, or a figure beyond 63 bits; correct it")
+            if len(ids) > MAX_EVENTS // 2:
+                raise InputError(f"more than {MAX_EVENTS // 2:,} buffers; split the file")
+            for column, value in (
+                (lower, start),
+                (upper, end + closed),
+                (nbytes, size),
+                (offsets, offset),
+            ):
+                column.append(value)
+            alignments.append(alignment)
+            labels.append(unprotect_cell(row[6].strip()))
+
+    form, distinct = encode(alignments)
+    freed = np.ones(len(ids), np.bool_)
+    table = make_lifetimes(
+        source.name, lower, upper, freed, nbytes, form, tuple(map(Form, distinct))
+    )
+    table = _add_overwrites(source, table, ids)
+    trace = Trace(source.name, table, pack_ids(ids), *encode(labels), np.zeros(0, np.int64))
+    planned = np.asarray(offsets)
+    if len(planned) and planned.min() >= 0:
+        arena = Request(int((planned + table.nbytes).max()))
+        return replace(trace, recording=Recording(Plan([arena], np.zeros_like(planned), planned)))
+    if planned.max(initial=-1) >= 0:
+        log.warning("%s: ignoring the column 'offset', since only some rows have one", source.name)
+    return trace
+
+
+def overwrites_path(beside: Path) -> Path:
+    stem = os.path.splitext(beside.name.removesuffix(".gz"))[0]  # noqa: PTH122
+    return beside.with_name(stem + OVERWRITES_ENDING)
+
+
+def _is_total(row: Sequence[str], sizes: Sequence[int], delimiter: str) -> bool:
+    """A spreadsheet's last row. A buffer may be called `sum` too, so its size must be the sum."""
+    named = row[0].strip().rstrip(":").lower() in ("total", "totals", "grand total", "sum")
+    return named and len(sizes) > 1 and cells.size("size", row[3].strip(), delimiter) == sum(sizes)
+
+
+def _add_overwrites(beside: Source, table: Lifetimes, ids: Sequence[str]) -> Lifetimes:
+    source = Source(overwrites_path(beside.path))
+    if not os.path.lexists(source.path) or not source.head_text.strip():
+        return table
+    header = find_header(source, lambda names: {"writer", "overwritten"} <= set(names))
+    if header is None:
+        raise InputError(f"{source.name}:1: no header; add {','.join(_OVERWRITE_COLUMNS)}")
+    row_of: dict[str, int | None] = {}
+    for row, id in enumerate(ids):
+        row_of[id] = None if id in row_of else row
+
+    def find(cell: str) -> int:
+        id = unprotect_cell(cells.identifier(cell))
+        if (row := row_of.get(id)) is None:
+            count = "several buffers" if id in row_of else "no buffer"
+            raise InputError(f"{beside.name} has {count} with the id {id!r}; correct the id")
+        return row
+
+    overwrites = []
+    with open_rows(source, header, _OVERWRITE_COLUMNS) as rows:
+        for writer, target, text in rows:
+            offset = cells.size("offset", cells.clean(text) or "0", header.delimiter)
+            overwrites.append(Overwrite(find(writer), find(target), offset))
+            check_overwrite(table, overwrites[-1])
+    return replace(table, overwrites=tuple(overwrites))
+
+
+def write(trace: Trace, stream: IO[str], offset: Ints | None = None) -> None:
+    """With `offset`, the file is a plan. The format has no images, streams, labels or trims."""
+    table = trace.lifetimes
+    if table.overwrites:
+        log.warning("%s: a CSV leaves out the overwrites; Parquet keeps them", trace.name)
+    ids = _written_ids(trace, plan=offset is not None)
+    columns = {"lower": table.start, "upper": table.end, "size": table.nbytes}
+    if any(form.alignment != 1 for form in table.forms):
+        columns["alignment"] = table.alignment
+    if offset is not None:
+        columns["offset"] = offset
+    writer = csv.writer(stream, lineterminator="\n")
+    writer.writerow(["id", *columns])
+    writer.writerows(zip(ids, *(column.data for column in columns.values()), strict=True))
+
+
+def write_overwrites(trace: Trace, stream: IO[str]) -> None:
+    """The file that goes beside a plan."""
+    ids = _written_ids(trace, plan=True)
+    writer = csv.writer(stream, lineterminator="\n")
+    writer.writerow(_OVERWRITE_COLUMNS)
+    writer.writerows((ids[row], ids[target], at) for row, target, at in trace.lifetimes.overwrites)
+
+
+def _written_ids(trace: Trace, plan: bool) -> list[str]:
+    ids = [str(id) for id in trace.ids.tolist()]
+    if plan:  # MiniMalloc splits at every comma and line end, whatever the quotes
+        ids = [re.sub(r'[,"\r\n]', "_", id) for id in ids]
+    if len(set(ids)) < len(ids):  # events may use an id again, and buffers may not
+        ids = [f"{id}#{row}" for row, id in enumerate(ids)]
+    return [protect_cell(id) for id in ids]

@@ -1,0 +1,66 @@
+"""The `.rep` traces of the CS:APP malloc lab. A realloc is a free and then an allocation."""
+
+import itertools
+import logging
+import re
+
+from allocators.errors import InputError
+from harness.formats.logs.heap import Heap
+from harness.formats.logs.lines import open_lines
+from harness.formats.source import Source
+from harness.traces.trace import Trace
+
+_COUNT = re.compile(r"-?[0-9]{1,19}")
+_OPERATION = re.compile(r"([ar])\s+([0-9]{1,19})\s+([0-9]{1,19})|f\s+(-1|[0-9]{1,19})")
+
+log = logging.getLogger("allocbench")
+
+
+def _header(source: Source) -> list[int]:
+    """The numbers before the first operation; none if the file does not begin that way."""
+    lines = (line.strip() for line in source.head_text.splitlines())
+    top = list(itertools.islice((line for line in lines if line and line[0] != "#"), 5))
+    counts = list(itertools.takewhile(_COUNT.fullmatch, top))
+    if 2 <= len(counts) < len(top) and re.match(r"[arf]\s+-?\d", top[len(counts)].lower()):
+        return list(map(int, counts))
+    return []
+
+
+def recognise(source: Source) -> bool:
+    return bool(_header(source))
+
+
+def read(source: Source) -> Trace:
+    header = _header(source)
+    promised = header[1 if len(header) == 2 else 2]
+    heap, done = Heap(), 0
+
+    def is_whole(line: str) -> bool:
+        return done + 1 == promised and _OPERATION.fullmatch(line.lower()) is not None
+
+    with open_lines(source, is_whole) as lines:
+        for line in itertools.islice((x for x in lines if x[0] != "#"), len(header), None):
+            _apply(heap, line)
+            done += 1
+    if done != promised:
+        log.warning(
+            "%s: the header counts %d operations but the file holds %d; check that it is complete",
+            *(source.name, promised, done),
+        )
+    return heap.build(source.name)
+
+
+def _apply(heap: Heap, line: str) -> None:
+    if not (operation := _OPERATION.fullmatch(line.lower())):
+        raise InputError(f"{line[:60]!r} is no operation; write a ID SIZE, r ID SIZE or f ID")
+    if operation[4]:
+        if operation[4] != "-1":
+            heap.free(int(operation[4]))
+        return
+    letter, id, nbytes = operation[1], int(operation[2]), int(operation[3])
+    if id in heap:
+        if letter == "a":
+            raise InputError(f"id {id} is still live; free it first, or resize it with r")
+        heap.free(id)
+    if nbytes or letter == "a":
+        heap.alloc(id, nbytes)

@@ -1,0 +1,79 @@
+"""The CSV log of the RAPIDS Memory Manager. Its times have no date, so file order is kept."""
+
+import csv
+from collections.abc import Collection
+
+from allocators.errors import InputError, suggest
+from allocators.lifetimes import Form
+from harness.formats import cells
+from harness.formats.logs.heap import Heap
+from harness.formats.logs.lines import open_lines, pointer
+from harness.formats.source import Source
+from harness.formats.table import column_name, column_picker, find_header
+from harness.traces.trace import Trace
+
+_COLUMNS = ("action", "pointer", "size", "stream", "thread", "time")
+_ACTIONS = ("allocate", "free", "allocate failure")
+
+
+def _is_header(names: Collection[str]) -> bool:
+    return "op" not in names and all(name in names for name in _COLUMNS[:3])
+
+
+def recognise(source: Source) -> bool:
+    return find_header(source, _is_header) is not None
+
+
+def read(source: Source) -> Trace:
+    header = find_header(source, _is_header)
+    assert header is not None
+    pick = column_picker(f"{source.name}:{header.line}", header.names, _COLUMNS)
+    width = max(index for index, name in enumerate(header.names) if name) + 1
+    heap = Heap()
+    streams = dict.fromkeys(("", "0", "0x0", "(nil)"), Form())
+    defaults = len(streams)
+
+    def is_whole(line: str) -> bool:
+        row = _split(line, header.delimiter)
+        if len(row) < width or not row[width - 1]:
+            return False
+        action, _, _, stream = pick([*row, ""])[:4]
+        known = header.names[width - 1] == "stream" and stream in streams
+        return known or action.lower() == "free"
+
+    with open_lines(source, is_whole, skip=header.line) as lines:
+        for line in lines:
+            row = _split(line, header.delimiter)
+            if not any(row) or (row[0].startswith("#") and len(row) != width):
+                continue
+            if any(row[width:]):
+                raise InputError(f"{len(row)} cells under a header of {width}; correct this line")
+            if len(row) < width:
+                raise InputError(f"{len(row)} cells under a header of {width}; complete this line")
+            action, address, size, stream = pick([*row, ""])[:4]
+            action, stream = action.lower(), stream.lower()
+            if action == "allocate":
+                nbytes = cells.size("size", size, header.delimiter)
+                if stream not in streams:
+                    streams[stream] = Form(stream=len(streams) - defaults + 1)
+                # A request for no bytes is answered with a null pointer.
+                if start := pointer(address):
+                    heap.alloc(start, nbytes, streams[stream])
+            elif action == "free":
+                if start := pointer(address):
+                    heap.free(start)
+            elif action == "allocate failure":
+                heap.fail()
+            elif tuple(map(column_name, row[:width])) != header.names[:width]:
+                raise InputError(
+                    f"unknown action {action[:40]!r}; {suggest(action[:40], _ACTIONS)}"
+                )
+    return heap.build(source.name)
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    try:
+        row = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error as error:
+        raise InputError(f"{error}; check its quotes") from None
+    return [cell.strip() for cell in row]

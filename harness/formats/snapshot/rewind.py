@@ -1,0 +1,78 @@
+"""A snapshot holds the state at the end. This recovers the state where its history begins."""
+
+import bisect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from allocators.online.torch_caching.rounding import MIB, SMALL_REQUEST, rounder
+from harness.formats.snapshot.records import PAGE, Event, Held, Live, State, pages
+
+
+def rewind(state: State, events: Sequence[Event], settings: Mapping[str, Any]) -> State:
+    """Undo the events, last first. Afterwards every live block has its granted size."""
+    small_pages = _SmallPages(state, events)
+    for action, address, size, stream, _ in reversed(events):
+        if action == "alloc":
+            state.live.pop(address, None)
+        elif action == "free_completed":
+            state.live[address] = Live(size, None, stream, "")
+        elif action == "segment_alloc":
+            state.segments.pop(address, None)
+        elif action == "segment_free":
+            state.segments[address] = Held(size, stream, small=size == 2 * MIB)
+        elif action == "segment_map":
+            for page in pages(address, size):
+                state.pages.pop(page, None)
+        else:
+            small = size % (20 * MIB) != 0 or address in small_pages
+            state.pages |= dict.fromkeys(pages(address, size), Held(PAGE, stream, small))
+    _recover_sizes(state, events, settings)
+    return state
+
+
+class _SmallPages:
+    """An unmap does not name its pool, but ranges lie far apart, so the nearest block tells."""
+
+    def __init__(self, state: State, events: Sequence[Event]) -> None:
+        self._small = {address: held.small for address, held in state.pages.items()}
+        if any(event.action == "segment_unmap" for event in events):
+            blocks = (event for event in events if event.action in ("alloc", "free_completed"))
+            self._small |= {event.address: event.size <= SMALL_REQUEST for event in blocks}
+        self._known = sorted(self._small)
+
+    def __contains__(self, address: int) -> bool:
+        index = bisect.bisect(self._known, address)
+        near = self._known[max(index - 1, 0) : index + 1]
+        return bool(near) and self._small[min(near, key=lambda known: abs(known - address))]
+
+
+def _recover_sizes(state: State, events: Sequence[Event], settings: Mapping[str, Any]) -> None:
+    """A free gives only the requested size, but a large block may own a tail too small to split."""
+    rounded = rounder(settings.get("roundup_power2_divisions", 0))
+    unsplit = settings.get("max_split_size_mb", float("inf")) * MIB
+    starts, addresses = sorted(state.segments), sorted(state.live)
+    undecided = set()
+    for address, following in zip(addresses, [*addresses[1:], None], strict=False):
+        live = state.live[address]
+        if live.granted is not None:
+            continue
+        size = rounded(live.requested)
+        index = bisect.bisect(starts, address) - 1
+        end = starts[index] + state.segments[starts[index]].size if index >= 0 else 0
+        if address < end and not state.segments[starts[index]].small:
+            room = min(end, following or end) - address
+            if room - size <= MIB or size >= unsplit:
+                size = room
+            else:
+                undecided.add(address)
+        state.live[address] = live._replace(granted=size)
+
+    # Failing that, the first neighbour to be placed close behind a block shows where it ends.
+    for action, address, *_ in events:
+        if action == "free_completed":
+            undecided.discard(address)
+        elif action == "alloc" and (index := bisect.bisect(addresses, address)):
+            live = state.live[owner := addresses[index - 1]]
+            if owner in undecided and 0 <= address - owner - (live.granted or 0) <= MIB:
+                state.live[owner] = live._replace(granted=address - owner)
+                undecided.remove(owner)

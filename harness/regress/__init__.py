@@ -1,1 +1,0 @@
-"""Catching memory regressions, and reproducing them."""

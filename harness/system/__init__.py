@@ -1,0 +1,1 @@
+"""Files, signals, git and child processes."""

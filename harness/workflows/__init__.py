@@ -1,0 +1,1 @@
+"""For each command: a function, its result, and the result's Document."""

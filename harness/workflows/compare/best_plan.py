@@ -1,0 +1,68 @@
+"""Puts the best plan found for each trace beside its rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from harness.engine.job import Job, Settings
+from harness.engine.result import Result
+from harness.execution.executor import Executor
+from harness.traces.trace import Trace
+
+FLAT_PLANNER = "search:budget=200"
+CROWDED_PLANNER, MOST_PAIRS = "greedy:order=size", 20_000_000
+"""Each greedy order can cost as much as there are overlapping pairs, and a search tries eight."""
+TEXTURE_PLANNER = "texture-share"
+MOST_ROWS, MOST_ROWS_WITH_IMAGES = 50_000, 5_000
+"""Past these, planning would take longer than the comparison, so only its own planners count."""
+
+
+class Comparison:
+    """Runs the jobs and a quick planner for each trace. `rows` is valid however far it got."""
+
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self._asked = len(jobs)
+        planned = ((trace, _planner(trace)) for trace in dict.fromkeys(job.trace for job in jobs))
+        settings = Settings(patient=True)
+        self._jobs = [*jobs, *(Job(t, spec, "sim", settings) for t, spec in planned if spec)]
+        self._finished: dict[int, Result] = {}
+
+    def run(self, executor: Executor, doing: Callable[[str], None] = lambda _: None) -> None:
+        for index, row in executor.run(self._jobs):
+            self._finished[index] = row
+            count = f"[{len(self._finished)}/{len(self._jobs)}]"
+            doing(f"{count} replayed {row.trace} through {row.allocator} on {row.device}")
+
+    @property
+    def rows(self) -> list[Result]:
+        finished = [(self._jobs[i].trace, row, i) for i, row in sorted(self._finished.items())]
+        best: dict[Trace, tuple[int, str]] = {}
+        for trace, row, _ in finished:
+            if row.foresight and row.outcome == "ok" and row.peak_reserved_bytes is not None:
+                plan = row.peak_reserved_bytes, row.allocator
+                best[trace] = min(best.get(trace, plan), plan, key=lambda each: each[0])
+        return [_beside(row, best.get(trace)) for trace, row, i in finished if i < self._asked]
+
+
+def _planner(trace: Trace) -> str | None:
+    if len(trace) > MOST_ROWS:
+        return None
+    if not trace.lifetimes.is_image.any():
+        return FLAT_PLANNER if _overlapping_pairs(trace) <= MOST_PAIRS else CROWDED_PLANNER
+    return TEXTURE_PLANNER if len(trace) <= MOST_ROWS_WITH_IMAGES else None
+
+
+def _overlapping_pairs(trace: Trace) -> int:
+    table = trace.lifetimes
+    apart = np.searchsorted(np.sort(table.end), table.start, "right").sum()
+    return len(table) * (len(table) - 1) // 2 - int(apart)
+
+
+def _beside(row: Result, best: tuple[int, str] | None) -> Result:
+    if best is None:
+        return row
+    nbytes, planner = best
+    reserved = row.peak_reserved_bytes
+    over = reserved / nbytes - 1 if nbytes and reserved is not None else None
+    return replace(row, best_plan=planner, best_plan_bytes=nbytes, over_best_plan=over)

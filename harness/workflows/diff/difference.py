@@ -1,0 +1,136 @@
+"""What separates two replays: the program's demand, or the allocator's waste."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from allocators.parts.units import format_size as size
+from harness.engine.heap import Heap
+from harness.engine.metrics import peak_event
+from harness.engine.result import Result
+from harness.traces.digest import digest
+
+
+class Site(NamedTuple):
+    """Growth at one call site: in bytes live at the live peak, and in blocks reserved for it."""
+
+    site: str
+    live_growth_bytes: int
+    reserved_growth_bytes: int
+
+
+@dataclass(frozen=True)
+class Difference:
+    sentences: list[str]
+    figures: dict[str, Any]
+    sites: list[Site]
+
+
+def diff(before: Result, after: Result) -> Difference:
+    rows = (before, after)
+    sentences = [
+        f"{r.allocator} on {r.trace} is {r.outcome}: {r.message}."
+        for r in rows
+        if r.outcome != "ok"
+    ]
+    figures: dict[str, Any] = dict.fromkeys(("growth_bytes", "demand_bytes", "waste_bytes"))
+    if before.peak_reserved_bytes is not None and after.peak_reserved_bytes is not None:
+        growth = after.peak_reserved_bytes - before.peak_reserved_bytes
+        demand = after.peak_live_bytes - before.peak_live_bytes
+        figures.update(growth_bytes=growth, demand_bytes=demand, waste_bytes=growth - demand)
+        change = f"goes from {size(before.peak_reserved_bytes)} to" if growth else "stays at"
+        sentences.append(
+            f"Peak reserved {change} "
+            f"{size(after.peak_reserved_bytes)}: the program asks for {_more(demand)}, "
+            f"and the allocator wastes {_more(growth - demand)}."
+        )
+    figures["first_difference"] = None
+    if before.detail.log is None or after.detail.log is None:
+        return Difference(sentences, figures, [])
+    old, new = Heap(before), Heap(after)
+    if digest(old.trace) == digest(new.trace):
+        parting = _first_decision(old, new, before.allocator, after.allocator)
+        if parting is None and before.outcome == after.outcome == "ok":
+            sentences.append("Both put every allocation in the same place.")
+    else:
+        parting = _first_request(old, new)
+    if parting:
+        sentences.append(parting.pop("sentence"))
+        figures["first_difference"] = parting
+    return Difference(sentences, figures, [] if old.log.stop or new.log.stop else _sites(old, new))
+
+
+def _more(nbytes: int) -> str:
+    return f"{size(abs(nbytes))} {'more' if nbytes > 0 else 'less'}" if nbytes else "no more"
+
+
+def _first_decision(old: Heap, new: Heap, *names: str) -> dict[str, Any] | None:
+    """Another block or offset is a parting. Only failing that is another block size one."""
+    heaps = (old, new)
+    orders = [heap.trace.lifetimes.allocation_order for heap in heaps]
+    pairs = list(zip(heaps, orders, strict=True))
+    numbers = [heap.log.block_numbers(order)[order] for heap, order in pairs]
+    offsets = [heap.log.offset[order] for heap, order in pairs]
+    sizes = [np.append(heap.blocks.extent, 0)[heap.log.block[order]] for heap, order in pairs]
+    parted = np.flatnonzero((numbers[0] != numbers[1]) | (offsets[0] != offsets[1]))
+    parted = parted if len(parted) else np.flatnonzero(sizes[0] != sizes[1])
+    if not len(parted):
+        return None
+    index = int(parted[0])
+    choices, placements = [], []
+    for name, number, offset, nbytes in zip(names, numbers, offsets, sizes, strict=True):
+        block, at = int(number[index]), f" at offset {offset[index]:,}" * bool(offset[index])
+        verb = "reuses" if block in number[:index] else "starts"
+        choice = f"{verb} block {block} of {size(nbytes[index])}{at}"
+        choices.append(f"{name} {choice if block >= 0 else 'does not place it'}")
+        placements.append({"block": block if block >= 0 else None, "offset": int(offset[index])})
+    row = int(orders[0][index])
+    sentence = (
+        f"They first part at event {old.born[row]:,}, {old.trace.describe(row)} of "
+        f"{old.trace.lifetimes.request(row)}: {choices[0]}, and {choices[1]}."
+    )
+    place = {"event": int(old.born[row]), "id": str(old.trace.ids[row])}
+    return {"sentence": sentence, **place, "placements": placements}
+
+
+def _first_request(old: Heap, new: Heap) -> dict[str, Any] | None:
+    orders = [heap.trace.lifetimes.allocation_order for heap in (old, new)]
+    common = min(map(len, orders))
+    first, second = orders[0][:common], orders[1][:common]
+    sizes = old.trace.lifetimes.nbytes[first] != new.trace.lifetimes.nbytes[second]
+    for index in np.flatnonzero(sizes | (old.born[first] != new.born[second]))[:1]:
+        sides = [
+            f"{heap.trace.describe(row)} of {heap.trace.lifetimes.request(row)} "
+            f"at event {heap.born[row]:,}"
+            for heap, row in ((old, int(first[index])), (new, int(second[index])))
+        ]
+        sentence = (
+            f"The traces first differ at request {index + 1:,}: {sides[0]}, against {sides[1]}."
+        )
+        return {
+            "sentence": sentence,
+            "event": int(old.born[first[index]]),
+            "id": str(old.trace.ids[first[index]]),
+        }
+    return None
+
+
+def _sites(old: Heap, new: Heap) -> list[Site]:
+    """Largest growth first."""
+    live: Counter[str] = Counter()
+    reserved: Counter[str] = Counter()
+    for heap, sign in ((old, -1), (new, 1)):
+        trace = heap.trace
+        for row in trace.live_after(int(np.argmax(trace.live_bytes()))).tolist():
+            live[heap.site(row)] += sign * int(trace.lifetimes.nbytes[row])
+        held = heap.blocks.held_after(peak_event(trace, heap.log))
+        for row, nbytes in zip(
+            heap.causes(held).tolist(), heap.blocks.nbytes[held].tolist(), strict=True
+        ):
+            reserved[heap.site(row)] += sign * nbytes
+    sites = [Site(site, live[site], reserved[site]) for site in {**live, **reserved}]
+    return sorted(
+        (s for s in sites if any(s[1:])), key=lambda s: (-max(s[1:]), -min(s[1:]), s.site)
+    )

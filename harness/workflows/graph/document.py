@@ -1,0 +1,203 @@
+"""A graph's memory pressure and regions, as records, tables, sentences and a plot."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from harness.graphs.model import Graph
+from harness.graphs.pressure import Pressure
+from harness.graphs.regions import Step
+from harness.report import text
+from harness.report.formats import as_csv
+from harness.report.tables import Table
+from harness.system.files import replacing, write_text
+
+
+class Room(NamedTuple):
+    """How much the tables may show."""
+
+    steps: int
+    rows: int
+    name_width: int
+    bar_width: int
+
+
+TERMINAL, PAGE = Room(40, 10, 48, 16), Room(200, 50, 100, 0)
+
+
+def step_records(steps: Sequence[Step], pressure: Pressure) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": step.call.name,
+            "ops": [member.name for member in step.members],
+            "backend": step.call.backend,
+            "used_memory_bytes": used,
+            "internal_bytes": step.internal_bytes,
+        }
+        for step, used in zip(steps, pressure.used_bytes, strict=True)
+    ]
+
+
+def peak_records(graph: Graph, pressure: Pressure) -> list[dict[str, Any]]:
+    sources = dict.fromkeys(graph.inputs, "graph input") | dict.fromkeys(
+        graph.constants, "constant"
+    )
+    sources |= {name: operator.name for operator in graph.operators for name in operator.outputs}
+    return [
+        {
+            "name": span.name,
+            "bytes": span.tensor.request and span.nbytes,
+            "from": sources[span.name],
+        }
+        for span in pressure.peak_tensors
+        if span.nbytes or span.tensor.request is None
+    ]
+
+
+def clip(name: str, width: int = TERMINAL.name_width) -> str:
+    """Drops the middle. Exported names look like paths, whose last part alone says little."""
+    name = text.printable(name)
+    return (
+        name
+        if len(name) <= width
+        else f"{name[: width // 3]}\u2026{name[width // 3 + 1 - width :]}"
+    )
+
+
+def sections(
+    graph: Graph, steps: Sequence[Step], pressure: Pressure, room: Room = TERMINAL
+) -> dict[str, Table]:
+    """A long graph shows its highest steps; JSON and CSV have them all."""
+    short = functools.partial(clip, width=room.name_width)
+    used, top = pressure.used_bytes, max(pressure.used_bytes, default=0) or 1
+    shown = sorted(sorted(range(len(steps)), key=lambda n: -used[n])[: room.steps])
+    columns = 5 if room.bar_width else 4
+    rows = [
+        (
+            str(n),
+            short(steps[n].call.name),
+            steps[n].call.backend or "host",
+            text.size(used[n]),
+            "#" * round(room.bar_width * used[n] / top),
+        )[:columns]
+        for n in shown
+    ]
+    title = (
+        "Steps" if len(shown) == len(steps) else f"The {len(shown)} highest of {len(steps):,} steps"
+    )
+    tensors = peak_records(graph, pressure)
+    alive = [
+        (short(t["name"]), short(t["from"]), text.size(t["bytes"])) for t in tensors[: room.rows]
+    ]
+    regions = [n for n, step in enumerate(steps) if step.internal_bytes is not None]
+    inside = [
+        (
+            str(n),
+            short(steps[n].call.name),
+            text.count(len(steps[n].members)),
+            text.size(steps[n].internal_bytes),
+        )
+        for n in sorted(regions, key=lambda n: -(steps[n].internal_bytes or 0))[: room.rows]
+    ]
+
+    def largest(title: str, count: int) -> str:
+        return title if count <= room.rows else f"{title}: the {room.rows} largest of {count:,}"
+
+    tables = {
+        title: Table(("step", "name", "backend", "alive", "")[:columns], rows),
+        largest("Alive at the peak", len(tensors)): Table(("tensor", "from", "size"), alive),
+        largest("Regions", len(regions)): Table(
+            ("step", "region", "operators", "internal"), inside
+        ),
+    }
+    return {title: table for title, table in tables.items() if table.rows}
+
+
+def findings(
+    graph: Graph, steps: Sequence[Step], pressure: Pressure, host_peak: dict[str, int] | None
+) -> list[str]:
+    constants = set(graph.constants)
+    fixed = sum(span.nbytes for span in pressure.peak_tensors if span.name in constants)
+    share = f"; constants are {text.size(fixed)} of it" if fixed else ""
+    sentences = [
+        f"The peak is {text.size(pressure.used_bytes[pressure.peak_step])}, at step "
+        f"{pressure.peak_step}, {clip(steps[pressure.peak_step].call.name, 60)}{share}. "
+        f"The graph's inputs and outputs take {text.size(pressure.io_bytes)}."
+    ]
+    if host_peak:
+        regions = [step.internal_bytes for step in steps if step.internal_bytes is not None]
+        before, after = host_peak["before"], host_peak["after"]
+        what = "the host's peak of computed tensors"
+        change = (
+            f"takes {what} from {text.size(before)} to" if before != after else f"leaves {what} at"
+        )
+        sentences.append(
+            f"Merging into {text.plural(len(regions), 'region')} {change} {text.size(after)}; "
+            f"the largest region needs {text.size(max(regions))} inside."
+            if regions
+            else "No operator has a backend, so nothing merges; give --backend NAME=op,op."
+        )
+    return sentences
+
+
+def caveats(unsized: Sequence[str], devices: Sequence[str]) -> list[str]:
+    """What a reader of the figures alone would not know."""
+    sentences = []
+    if unsized:
+        names = ", ".join(map(clip, unsized[:3])) + " among others" * (len(unsized) > 3)
+        sentences.append(
+            f"The figures leave out {text.plural(len(unsized), 'tensor')} of unknown size: {names}."
+        )
+    if len(devices) > 1:
+        sentences.append(
+            f"The steps add up {len(devices)} devices; "
+            f"end the file's name in @{clip(devices[-1])} to see that one alone."
+        )
+    return sentences
+
+
+def write_report(
+    name: str,
+    records: Sequence[dict[str, Any]],
+    tables: dict[str, Table],
+    sentences: Sequence[str],
+    folder: Path,
+) -> Path:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
+    from harness.report import html, style
+
+    write_text(folder / "graph.csv", as_csv(records))
+    used = [record["used_memory_bytes"] for record in records]
+    unit, scale = style.size_unit(max(used))
+    with style.drawing():
+        figure = Figure(figsize=(11, 3.4), layout="constrained")
+        axes = figure.subplots()
+        edges = [step - 0.5 for step in range(len(used) + 1)]
+        backends = list(dict.fromkeys(record["backend"] for record in records))
+        areas = []
+        for index, backend in enumerate(backends):
+            own = [
+                n / scale * (r["backend"] == backend) for n, r in zip(used, records, strict=True)
+            ]
+            colour = style.Look.nth(index, "").colour if backend else style.SPLIT_COLOURS["live"]
+            areas.append(axes.stairs(own, edges, fill=True, color=colour))
+        peak = used.index(max(used))
+        side = "left" if peak < len(used) / 2 else "right"
+        label = f"{clip(records[peak]['name'])}: {text.size(used[peak])}"
+        axes.plot(peak, used[peak] / scale, "v", color=style.INK)
+        axes.annotate(
+            label, (peak, used[peak] / scale), (0, 8), textcoords="offset points", ha=side
+        )
+        axes.set(xlim=(edges[0], edges[-1]), ylim=(0, 1.18 * (max(used) or 1) / scale))
+        axes.set(xlabel="step", ylabel=f"alive, {unit}")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        figure.legend(areas, [backend or "host" for backend in backends], loc="outside right upper")
+        with replacing(folder / "graph.png") as temporary:
+            figure.savefig(temporary, format="png", dpi=130)
+        plot = style.data_uri(figure)
+    page = html.render("graph.html", name=name, sentences=sentences, plot=plot, tables=tables)
+    write_text(folder / "graph.html", page)
+    return folder / "graph.html"

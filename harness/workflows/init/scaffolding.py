@@ -1,0 +1,40 @@
+"""The files that set up the gate and the nightly run in a user's repository."""
+
+import os
+from pathlib import Path
+
+from harness.system import git
+from harness.system.files import write_text
+from harness.workflows.history.project import CONFIG_NAMES, read_config
+
+PLUGIN = ".harness.history.asv_plugin"  # without the dot asv looks only among its own
+
+
+def scaffold(root: Path) -> dict[Path, bool]:
+    """Write the files that are missing. Returns each path, and whether it was written."""
+    import jinja2
+
+    side, main = (root / name for name in CONFIG_NAMES)
+    taken = main.exists() and PLUGIN not in read_config(main).plugins
+    config = side if taken or side.exists() else main
+    suites = "allocbench_suites" if (root / "suites").exists() else "suites"
+    if config.exists():
+        suites = read_config(config).benchmark_dir
+
+    loader = jinja2.PackageLoader("harness.workflows.init", "scaffold")
+    templates = jinja2.Environment(loader=loader, keep_trailing_newline=True)
+    branch = git.run(root, "symbolic-ref", "--short", "HEAD").stdout.strip() or "HEAD"
+    values = {"project": root.name, "branch": branch, "suites": suites, "plugin": PLUGIN}
+    # Spawning starts Python and loads every trace again for each value that asv reads.
+    values["launch"] = "forkserver" if hasattr(os, "fork") else "spawn"
+    files = {
+        config: "asv.conf.json.jinja",
+        root / suites / "__init__.py": None,
+        root / suites / "memory.py": "memory.py.jinja",
+        root / ".github" / "workflows" / "allocbench.yml": "workflow.yml.jinja",
+    }
+    written = {path: not (path.exists() or path.is_symlink()) for path in files}
+    for path, template in files.items():
+        if written[path]:
+            write_text(path, templates.get_template(template).render(values) if template else "")
+    return written

@@ -1,0 +1,51 @@
+"""A `torch-caching` spec as PyTorch's own configuration."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from allocators import registry
+from harness.traces.trace import Trace
+from harness.workflows.tune.space import recorded_settings
+
+VARIABLE = "PYTORCH_CUDA_ALLOC_CONF"
+
+_OPTIONS = (
+    "expandable_segments",
+    "max_split_size_mb",
+    "max_non_split_rounding_mb",
+    "roundup_power2_divisions",
+)
+
+
+@dataclass(frozen=True)
+class TorchConf:
+    spec: str
+    options: Mapping[str, object]
+    """Those that are not at PyTorch's defaults. No recording has confirmed any of them."""
+
+    @property
+    def value(self) -> str:
+        return ",".join(f"{key}:{value}" for key, value in self.options.items())
+
+    @property
+    def line(self) -> str:
+        return f"{VARIABLE}={shlex.quote(self.value)}"
+
+
+def is_torch(spec: str) -> bool:
+    return registry.split_spec(spec)[0] == "torch-caching"
+
+
+def torch_conf(spec: str, traces: Sequence[Trace]) -> TorchConf | None:
+    """None if the spec leaves an option to recordings that disagree about it."""
+    policy = registry.resolve(spec)
+    known = policy.parameters()[0]
+    found = []
+    for trace in traces:
+        given = {**recorded_settings(policy, trace), **policy.arguments}
+        options = {k: given[k] for k in _OPTIONS if k in given and given[k] != known[k].default}
+        if "max_split_size_mb" not in options:
+            options.pop("max_non_split_rounding_mb", None)  # it has no effect alone
+        found.append(options)
+    return TorchConf(spec, found[0]) if all(options == found[0] for options in found) else None

@@ -1,0 +1,187 @@
+"""Searches the settings of some policies over some traces, and recommends one."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from allocators import registry
+from allocators.errors import InputError
+from allocators.specs.plugins import BrokenPolicy
+from harness.engine.job import Job, Settings
+from harness.engine.result import Result
+from harness.traces.trace import Trace
+from harness.workflows.tune import pytorch
+from harness.workflows.tune.capacity import CapacitySearch
+from harness.workflows.tune.ranking import Trial, ranked
+from harness.workflows.tune.search import Search
+from harness.workflows.tune.space import Space, space_of
+
+log = logging.getLogger("allocbench")
+
+Run = Callable[[list[Job]], Iterable[tuple[int, Result]]]
+"""Replays the jobs, and gives each row with its job's index, in any order."""
+
+
+class Tuning:
+    """Whatever `search` has finished can be read, even after an interrupt."""
+
+    def __init__(
+        self,
+        traces: Sequence[Trace],
+        specs: Sequence[str] | None,
+        settings: Settings,
+        max_trials: int,
+        max_calls: int | None = None,
+    ) -> None:
+        if max_trials < 1:
+            raise InputError(f"max-trials: {max_trials} is too few; use 1 or more")
+        if max_calls is not None and max_calls < 0:
+            raise InputError(f"max-calls: {max_calls} is no limit; use 0 or more")
+        self.traces = traces
+        self.settings = settings
+        self.limit_given = max_calls is not None
+        spaces = [space_of(s, traces) for s in dict.fromkeys(specs)] if specs else _online(traces)
+        events = sum(len(trace) + int(trace.lifetimes.freed.sum()) for trace in traces)
+        self._searches = [Search(space, events, max_calls, max_trials) for space in spaces]
+        self._named = bool(specs)
+        self._unfinished: dict[int, Result] = {}
+        self.finished = False
+        self.capacities: list[CapacitySearch] = []
+        """For the recommendation, its default and each named policy's best, on each trace."""
+        self.cold_default: Trial | None = None
+        """The default of the policy that takes over the recorded heaps, started without them."""
+
+    def search(self, run: Run) -> None:
+        self._start_cold(run)
+        while asked := [(search, spec) for search in self._searches for spec in search.ask()]:
+            for index, trial in self._trials(run, [spec for _, spec in asked]):
+                asked[index][0].tell(replace(trial, unproven=self._unproven(trial)))
+        named = [search.best for search in self.searches if self._named and not search.best.failure]
+        wanted = {t.spec: t for t in (self.recommended, self.default, *named) if t}
+        self._find_capacities(run, list(wanted.values()))
+        self.finished = True
+
+    @property
+    def searches(self) -> list[Search]:
+        return [search for search in self._searches if search.trials]
+
+    @property
+    def max_calls(self) -> int | None:
+        """The strictest of the policies' limits, unless the traces say which policy is in use."""
+        searches = [self.in_use] if self.in_use else self.searches
+        return min((s.max_calls for s in searches if s.max_calls is not None), default=None)
+
+    @property
+    def trials(self) -> list[Trial]:
+        """Best first."""
+        unique = {trial.spec: trial for search in self.searches for trial in search.trials}
+        return ranked(unique.values(), self.max_calls or 0)
+
+    @property
+    def rows(self) -> list[Result]:
+        """Best first. Those of a setting that an interrupt left half done come last."""
+        loose = [row for _, row in sorted(self._unfinished.items())]
+        return [row for trial in self.trials for row in trial.rows] + loose
+
+    @property
+    def recommended(self) -> Trial | None:
+        limit = self.max_calls or 0
+        return next((t for t in self.trials if not t.failure and t.calls <= limit), None)
+
+    @property
+    def default(self) -> Trial | None:
+        """The one to beat: what was recorded, or else the recommended policy left alone."""
+        best = self.recommended
+        own = (s for s in self.searches if best and any(t.spec == best.spec for t in s.trials))
+        search = self.in_use or next(own, None)
+        return search.default if search else None
+
+    @property
+    def best_torch(self) -> Trial | None:
+        """The best setting of `torch-caching`, whether or not another policy beats it."""
+        searches = [s for s in self._torch_searches if s.max_calls is not None]
+        limit = min((s.max_calls or 0 for s in searches), default=0)
+        bests = ranked((search.best for search in searches), limit)
+        return next((t for t in bests if not t.failure and t.calls <= limit), None)
+
+    @property
+    def torch(self) -> pytorch.TorchConf | None:
+        best = self.best_torch
+        return pytorch.torch_conf(best.spec, self.traces) if best else None
+
+    @property
+    def _torch_searches(self) -> list[Search]:
+        return [s for s in self.searches if pytorch.is_torch(s.space.typed)]
+
+    @property
+    def in_use(self) -> Search | None:
+        """The search of `torch-caching`, if PyTorch's allocator made every trace."""
+        if not all(trace.recording and trace.recording.calls for trace in self.traces):
+            return None
+        return next((s for s in self._torch_searches if s.max_calls is not None), None)
+
+    def started_cold(self, trial: Trial) -> bool:
+        """Whether it did without a recorded heap that the default took over."""
+        refused = any(row.message.startswith("started cold") for row in trial.rows)
+        return self.cold_default is not None and (refused or not _adopts_heap(trial.spec))
+
+    def _unproven(self, trial: Trial) -> bool:
+        cold = self.cold_default
+        return cold is not None and self.started_cold(trial) and trial.memory >= cold.memory
+
+    def _start_cold(self, run: Run) -> None:
+        """Shedding a heap changes both figures, and that must not pass for a setting's doing."""
+        heir = next((s for s in self._searches if _adopts_heap(s.space.default)), None)
+        heaps = any(trace.recording and trace.recording.heap for trace in self.traces)
+        if heir is None or not heaps or self.settings.cold:
+            return
+        cold = replace(self.settings, cold=True)
+        rows = dict(run([Job(trace, heir.space.default, "sim", cold) for trace in self.traces]))
+        trial = Trial(heir.space.default, [row for _, row in sorted(rows.items())])
+        if not trial.failure:
+            self.cold_default, heir.cold_calls = trial, trial.calls
+
+    def _trials(self, run: Run, specs: Sequence[str]) -> Iterator[tuple[int, Trial]]:
+        jobs = [Job(trace, spec, "sim", self.settings) for spec in specs for trace in self.traces]
+        count = len(self.traces)
+        for index, row in run(jobs):
+            self._unfinished[index] = row
+            number = index // count
+            indices = range(number * count, (number + 1) * count)
+            if all(i in self._unfinished for i in indices):
+                yield number, Trial(specs[number], [self._unfinished.pop(i) for i in indices])
+
+    def _find_capacities(self, run: Run, trials: Sequence[Trial]) -> None:
+        searches = [
+            (trace, CapacitySearch(trial.rows[index], self.settings.capacity))
+            for index, trace in enumerate(self.traces)
+            for trial in trials
+            if trial.rows[index].outcome == "ok"
+        ]
+        while asked := [(t, search, c) for t, search in searches for c in search.ask()]:
+            jobs = [
+                Job(trace, search.row.allocator, "sim", replace(self.settings, capacity=capacity))
+                for trace, search, capacity in asked
+            ]
+            for index, row in run(jobs):
+                _, search, capacity = asked[index]
+                search.tried[capacity] = row
+        self.capacities = [search for _, search in searches]
+
+
+def _adopts_heap(spec: str) -> bool:
+    try:
+        return hasattr(registry.lookup(registry.split_spec(spec)[0]).factory, "adopt_heap")
+    except BrokenPolicy:  # reported in its rows
+        return False
+
+
+def _online(traces: Sequence[Trace]) -> list[Space]:
+    spaces = []
+    for name in registry.registered():
+        try:
+            if registry.lookup(name).online:
+                spaces.append(space_of(name, traces))
+        except (InputError, BrokenPolicy) as error:
+            log.warning("the plug-in %s is left out: %s", name, error)
+    return spaces
