@@ -1,7 +1,7 @@
 """What only some policies and devices can do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from allocators.api import Block, Placement, Request
@@ -38,6 +38,25 @@ class VirtualMemory(Protocol):
     def map(self, block: Block, offset: int, nbytes: int) -> None: ...
 
     def unmap(self, block: Block, offset: int, nbytes: int) -> None: ...
+
+
+@runtime_checkable
+class RealMemory(Protocol):
+    """A device whose blocks a program can use."""
+
+    @property
+    def alignment(self) -> int:
+        """What the driver asks of an offset into a block."""
+        ...
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for device objects whose memory is interchangeable."""
+        ...
+
+    def view(self, placement: Placement) -> Any:
+        """A new driver object for exactly this placement."""
+        ...
 
 
 class BlackBox(ABC):

@@ -3,6 +3,10 @@
 import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Literal
+
+Outcome = Literal["ok", "unsupported", "oom", "invalid", "error"]
+"""How a replay ended."""
 
 
 class OutOfMemory(Exception):

@@ -29,7 +29,17 @@ class Form(NamedTuple):
 
     @classmethod
     def of(cls, request: Request) -> Self:
-        return cls(request.alignment, request.image, request.scope, request.stream)
+        return cls(
+            alignment=request.alignment,
+            image=request.image,
+            scope=request.scope,
+            stream=request.stream,
+        )
+
+    def request(self, nbytes: int) -> Request:
+        return Request(
+            nbytes, alignment=self.alignment, image=self.image, scope=self.scope, stream=self.stream
+        )
 
 
 class Overwrite(NamedTuple):
@@ -74,12 +84,13 @@ class Lifetimes:
         return np.array([form.image is not None for form in self.forms], np.bool_)[self.form]
 
     def request(self, row: int) -> Request:
-        return Request(int(self.nbytes[row]), *self.forms[self.form[row]])
+        form: Form = self.forms[self.form[row]]
+        return form.request(int(self.nbytes[row]))
 
     def requests(self, rows: Ints) -> list[Request]:
         """The requests of many rows. Equal ones share an object."""
         sizes, index = np.unique(self.nbytes[rows], return_inverse=True)
-        forms, kinds = [self.forms[0]] * len(sizes) if len(sizes) else [], len(self.forms)
+        forms, kinds = list(self.forms[:1]) * len(sizes), len(self.forms)
         if kinds > 1:
             pairs, index = np.unique(index * kinds + self.form[rows], return_inverse=True)
             sizes, forms = sizes[pairs // kinds], [self.forms[f] for f in (pairs % kinds).tolist()]
@@ -89,21 +100,32 @@ class Lifetimes:
     def events(self) -> Iterator[tuple[int, Request | None]]:
         """Each event in order: `(row, request)` for an allocation, `(row, None)` for its free."""
         requests = self.requests(np.arange(len(self)))
-        for code in self.event_codes.tolist():
-            yield (code, requests[code]) if code >= 0 else (~code, None)
+        rows, is_free = self.event_order
+        for row, free in zip(rows.tolist(), is_free.tolist(), strict=True):
+            yield row, None if free else requests[row]
+
+    @functools.cached_property
+    def event_order(self) -> tuple[Codes, Mask]:
+        """Each event in order: its row, and whether it is the row's free."""
+        freed = np.flatnonzero(self.freed).astype(np.int32)
+        order = sort_order(np.concatenate([self.end[freed], self.start]))
+        rows = np.concatenate([freed, np.arange(len(self), dtype=np.int32)])[order]
+        is_free = order < len(freed)
+        rows.flags.writeable = is_free.flags.writeable = False
+        return rows, is_free
 
     @functools.cached_property
     def event_codes(self) -> Ints:
         """Each event in order: `row` for an allocation, `~row` for its free."""
-        freed = np.flatnonzero(self.freed)
-        order = sort_order(np.concatenate([self.end[freed], self.start]))
-        codes: Ints = np.concatenate([~freed, np.arange(len(self))])[order]
+        rows, is_free = self.event_order
+        codes = np.where(is_free, ~rows, rows).astype(np.int64)
         codes.flags.writeable = False
         return codes
 
     @property
     def allocation_order(self) -> Ints:
-        return self.event_codes[self.event_codes >= 0]
+        rows, is_free = self.event_order
+        return rows[~is_free].astype(np.int64)
 
     @functools.cached_property
     def peak_live_bytes(self) -> int:
@@ -111,8 +133,9 @@ class Lifetimes:
 
     def live_bytes(self) -> Ints:
         """The requested bytes alive after each event."""
-        # From the end of this table, `~row` finds the row's free.
-        steps = np.concatenate([self.nbytes, -self.nbytes[::-1]])[self.event_codes]
+        rows, is_free = self.event_order
+        steps = self.nbytes[rows]
+        steps *= 1 - 2 * is_free.view(np.int8)  # a mask would take several times as long
         live = np.cumsum(steps, out=steps)
         # No step exceeds 63 bits, so the first sum to wrap is negative.
         if live.min(initial=0) < 0:

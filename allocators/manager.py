@@ -4,35 +4,18 @@ import operator
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar, Protocol, Self, runtime_checkable
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from allocators.abilities import RealMemory
 from allocators.api import Allocator, Block, Device, Limits, Placement, Request
 from allocators.errors import InputError, Unsupported
 from allocators.parts.tensors import tensor_request
-from allocators.registry import Spec, resolve, spec_name
-
-
-@runtime_checkable
-class RealMemory(Protocol):
-    """A device whose blocks a program can use."""
-
-    @property
-    def alignment(self) -> int:
-        """What the driver asks of an offset into a block."""
-        ...
-
-    @property
-    def identity(self) -> Hashable:
-        """Equal for device objects whose memory is interchangeable."""
-        ...
-
-    def view(self, placement: Placement) -> Any:
-        """A new driver object for exactly this placement."""
-        ...
+from allocators.registry import resolve
+from allocators.specs.spec import Spec, SpecLike
 
 
 class Tensor:
@@ -78,10 +61,10 @@ class MemoryManager:
     _shared: ClassVar[dict[object, "MemoryManager"]] = {}
     _shared_lock = threading.Lock()
 
-    def __init__(self, device: Device, allocator: Spec = "pooled") -> None:
+    def __init__(self, device: Device, allocator: SpecLike = "pooled") -> None:
         if not hasattr(device, "alloc"):
             raise InputError(f"{device!r} is not a device; pass it through harness.open_device")
-        self._name = spec_name(allocator)
+        self._name = Spec.parse(allocator).typed
         self._policy = resolve(allocator)
         if not self._policy.online:
             raise InputError(
@@ -96,7 +79,7 @@ class MemoryManager:
         self._released: deque[Placement] = deque()
 
     @classmethod
-    def for_device(cls, device: Device, allocator: Spec | None = None) -> "MemoryManager":
+    def for_device(cls, device: Device, allocator: SpecLike | None = None) -> "MemoryManager":
         """The device's one manager in this process, made on first use (`pooled` by default)."""
         # The manager keeps its device alive, so the id stays unique.
         key = device.identity if isinstance(device, RealMemory) else id(device)
@@ -107,7 +90,7 @@ class MemoryManager:
         if allocator is not None and resolve(allocator) != manager._policy:
             raise InputError(
                 f"this device already uses {manager._name}; "
-                f"call MemoryManager(device, {spec_name(allocator)!r}) for a separate one"
+                f"call MemoryManager(device, {Spec.parse(allocator).typed!r}) for a separate one"
             )
         return manager
 

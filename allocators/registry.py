@@ -1,18 +1,12 @@
-"""Turns a spec such as `pooled:page_size=64KiB` into a policy that can be built."""
+"""The policies by name, and the loading of any spec.
 
-import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+An older `bisect` knows our repository by this file's path.
+"""
 
-from allocators.abilities import BlackBox
-from allocators.api import Allocator, Device
 from allocators.errors import InputError, suggest
-from allocators.lifetimes import Lifetimes
-from allocators.online.recorded import Recorded
-from allocators.planned import Planned
-from allocators.specs.params import Parameter, parameters, parse_settings
 from allocators.specs.plugins import find_class
+from allocators.specs.policy import Policy
+from allocators.specs.spec import Spec, SpecLike
 
 ENTRY_POINT_GROUP = "allocbench.allocators"
 
@@ -38,48 +32,6 @@ BUILT_IN = {
     "recorded": "allocators.online.recorded::Recorded",
 }
 
-Spec = str | Callable[..., Any]
-"""A spec string, or a policy's class itself."""
-
-
-@dataclass(frozen=True)
-class Policy:
-    """An allocator or planner class with its arguments."""
-
-    factory: Callable[..., Any]
-    arguments: Mapping[str, object] = field(default_factory=dict)
-
-    @property
-    def _class(self) -> object:
-        return getattr(self.factory, "func", self.factory)  # looks through functools.partial
-
-    @property
-    def foresight(self) -> bool:
-        return hasattr(self._class, "plan") and not hasattr(self._class, "alloc")
-
-    @property
-    def black_box(self) -> bool:
-        return isinstance(self._class, type) and issubclass(self._class, BlackBox)
-
-    @property
-    def online(self) -> bool:
-        """Whether it can serve any program, through any device, one request at a time."""
-        return not (self.foresight or self.black_box or self._class is Recorded)
-
-    @property
-    def summary(self) -> str:
-        return (inspect.getdoc(self._class) or "").partition("\n")[0]
-
-    def parameters(self) -> tuple[dict[str, Parameter], bool]:
-        return parameters(self.factory, skip=0 if self.foresight else 1)
-
-    def build(self, device: Device, lifetimes: Lifetimes) -> Allocator:
-        if self.foresight:
-            plan = self.factory(**self.arguments).plan(lifetimes, device.limits)
-            return Planned(device, lifetimes, plan)
-        allocator: Allocator = self.factory(device, **self.arguments)
-        return allocator
-
 
 def registered() -> dict[str, str]:
     """Each policy's name and class. A plug-in cannot replace a built-in."""
@@ -89,52 +41,40 @@ def registered() -> dict[str, str]:
     return BUILT_IN | {name: plugins[name] for name in sorted(plugins) if name not in BUILT_IN}
 
 
-def spec_name(spec: Spec) -> str:
-    """What rows call the policy: the spec as typed, or the class's name."""
-    if isinstance(spec, str):
+def is_built_in(spec: Spec) -> bool:
+    return spec.factory is None and spec.target in BUILT_IN
+
+
+def home(spec: Spec) -> Spec:
+    """The file or module, and the class, that a spec stands for."""
+    if spec.source is not None:
         return spec
-    name = str(getattr(getattr(spec, "func", spec), "__name__", spec))
-    settings = ",".join(f"{key}={value}" for key, value in getattr(spec, "keywords", {}).items())
-    return f"{name}:{settings}" if settings else name
-
-
-def split_spec(spec: str) -> tuple[str, str]:
-    """A spec's name, and its `key=value` list."""
-    source, separator, rest = spec.strip().rpartition("::")
-    name, _, settings = rest.partition(":")
-    return source + separator + name.strip(), settings
-
-
-def split_file(spec: str) -> tuple[str | None, str]:
-    """The `file.py` that a spec names, if any, and all that follows it."""
-    stem, separator, rest = spec.partition(".py::")
-    return (f"{stem}.py", f"::{rest}") if separator else (None, spec)
-
-
-def resolve(spec: Spec) -> Policy:
-    """Raises `InputError` for a bad spec, and `BrokenPolicy` if its module crashes on import."""
-    if not isinstance(spec, str):
-        return _policy(spec, spec_name(spec))
-    name, settings = split_spec(spec)
-    policy = lookup(name)
-    try:
-        return replace(policy, arguments=parse_settings(settings, *policy.parameters()))
-    except InputError as error:
-        raise InputError(f"{spec}: {error}") from None
-
-
-def lookup(name: str) -> Policy:
-    """The policy of that name, with no arguments."""
-    target = name if "::" in name else BUILT_IN.get(name) or registered().get(name)
+    target = BUILT_IN.get(spec.name) or registered().get(spec.name)
     if target is None:
+        name = spec.name
         remedy = f"write {name}::Class" if name.endswith(".py") else suggest(name, registered())
         raise InputError(f"unknown policy {name!r}; {remedy}")
-    source, _, class_name = target.rpartition("::")
-    return _policy(find_class(source, class_name), name)
+    return Spec.parse(target)
 
 
-def _policy(factory: object, name: str) -> Policy:
+def lookup(spec: SpecLike) -> Policy:
+    """The policy without the spec's settings. This runs its module's code.
+
+    Raises `InputError` if there is none, and `BrokenPolicy` if its module crashes on import.
+    """
+    spec = Spec.parse(spec)
+    factory: object = spec.factory
+    if factory is None:
+        place = home(spec)
+        factory = find_class(place.source or "", place.name)
     methods = any(hasattr(factory, method) for method in ("alloc", "plan"))
     if not callable(factory) or (isinstance(factory, type) and not methods):
-        raise InputError(f"{name} is not a policy; give a class with alloc, free and trim, or plan")
-    return Policy(factory)
+        raise InputError(
+            f"{spec.target} is not a policy; give a class with alloc, free and trim, or plan"
+        )
+    return Policy.of(factory)
+
+
+def resolve(spec: SpecLike) -> Policy:
+    """The policy with the spec's settings."""
+    return lookup(spec).configured(Spec.parse(spec))

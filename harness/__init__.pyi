@@ -1,9 +1,10 @@
 from .devices import open_device
-from .engine.matrix import compare, replay
 from .engine.result import Result
 from .loading import InputError, load
 from .traces.trace import Trace
+from .workflows.compare import compare
 from .workflows.history.frame import load_history
+from .workflows.replay import replay
 
 __all__ = [
     "InputError",

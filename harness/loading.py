@@ -1,59 +1,50 @@
-"""Finds traces by path or bundled name, and reads each by its content."""
+"""From a name to traces: a file, a folder, a bundled trace, `gen:NAME` or `case:NAME`."""
 
 import difflib
 import fnmatch
-import gzip
-import io
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from allocators.errors import InputError as InputError  # the package exports it from here
 from allocators.errors import suggest
-from allocators.lifetimes import Ints
-from harness import corpus
-from harness.formats import event_csv, lifetime_csv, logs, snapshot
-from harness.formats.models import reading
-from harness.formats.parquet import file as parquet
-from harness.formats.source import Reader, Source, UnknownFormat
-from harness.graphs import liveness
-from harness.graphs.dims import DimValues, runs, split_dims
+from harness import corpus, formats
+from harness.formats import save as save  # the suites find it here, on any commit
+from harness.formats.source import Source, UnknownFormat
+from harness.graphs.dims import DimValues, split_dims
 from harness.graphs.model import Graph
-from harness.system.files import replacing
 from harness.traces import generators
-from harness.traces.trace import Trace
+from harness.traces.trace import NoHistory, Trace
 
-TraceLike = Trace | str | os.PathLike[str]
+if TYPE_CHECKING:
+    from harness.formats.cases.model import Case
+
+TraceLike = Trace | str | os.PathLike[str] | dict[str, Any]
+"""A trace, any name that the commands take, or a PyTorch snapshot."""
+
+CASE = "case:"
+GENERATED = "gen:"
 
 log = logging.getLogger("allocbench")
-
-_TRACE_SUFFIXES = {".csv", ".tsv", ".json", ".parquet", ".gz", ".onnx", ".tflite"}
 
 
 class NoTraces(InputError):
     """A folder or a pattern that stands for no trace."""
 
 
-_READERS: dict[str, Reader] = {
-    "Parquet": (parquet.recognise, parquet.read),
-    "PyTorch snapshot": (snapshot.recognise, snapshot.read),
-    **logs.READERS,
-}
-_TABLE_READERS: dict[str, Reader] = {
-    "event CSV": (event_csv.recognise, event_csv.read),
-    "lifetime CSV": (lifetime_csv.recognise, lifetime_csv.read),
-}
-
-
 def load(source: TraceLike, dims: DimValues | None = None) -> Trace:
-    """Read one trace, from a file or by its bundled name. Bad input raises `InputError`.
+    """Read one trace, by any name that the commands take. Bad input raises `InputError`.
 
     `dims` binds a model's symbolic dimensions. Lists of values give one run after another.
     """
-    traces = load_all([source], dims)
+    return _only(source, _load(source, dims or {}))
+
+
+def _only(source: TraceLike, traces: list[Trace]) -> Trace:
     if len(traces) > 1:
         raise InputError(f"{source}: stands for {len(traces)} traces; name one, or use compare")
     return traces[0]
@@ -61,61 +52,100 @@ def load(source: TraceLike, dims: DimValues | None = None) -> Trace:
 
 def load_all(sources: Iterable[TraceLike], dims: DimValues | None = None) -> list[Trace]:
     """Read files, folders, bundled names and patterns of them. A path wins over a name."""
-    traces = []
-    for source in sources:
-        if isinstance(source, Trace):
-            traces.append(source)
-        elif os.path.isdir(folder := os.path.expanduser(name := os.fspath(source))):  # noqa: PTH111, PTH112
-            traces += _read_folder(Path(folder), dims or {})
-        elif found := find_file(name):
-            traces.append(_read(found[0], {**(dims or {}), **found[1]}))
-        elif name.startswith("gen:"):
-            traces.append(replace(generators.generate(name.removeprefix("gen:")), name=name))
-        else:
-            traces += load_bundled(name)
-    return traces
+    return [trace for source in sources for trace in _load(source, dims or {})]
+
+
+def _load(source: TraceLike, dims: DimValues) -> list[Trace]:
+    if isinstance(source, Trace):
+        return [source]
+    if isinstance(source, dict):
+        return [formats.read_snapshot(source)]
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"{source!r:.40} is no trace; give a Trace, a name or a PyTorch snapshot")
+    name = os.fspath(source)
+    if traces := _load_path(name, dims):
+        return traces
+    if name.startswith(GENERATED):
+        return [replace(generators.generate(name.removeprefix(GENERATED)), name=name)]
+    if name.startswith(CASE):
+        from harness.formats.cases import case_trace
+
+        return [replace(case_trace(name.removeprefix(CASE), _load_for_case), name=name)]
+    return load_bundled(name)
+
+
+def _load_path(name: str, dims: DimValues) -> list[Trace]:
+    """Nothing, if no file or folder has that name."""
+    if os.path.isdir(folder := os.path.expanduser(name)):  # noqa: PTH111, PTH112
+        return _read_folder(Path(folder), dims)
+    source = _source(name, dims)
+    return [formats.read(source)] if source else []
+
+
+def load_cases(names: Sequence[str] = ()) -> "list[Case]":
+    """Cases by bundled name, file or folder. With no names, the whole library."""
+    from harness.formats.cases import find_cases
+
+    return find_cases(names, _load_for_case)
+
+
+def _load_for_case(name: str, folder: Path) -> Trace:
+    """Anything but a name that stands for itself is a path, so a case cannot lead to itself."""
+    if is_named(name):
+        return load(name)
+    path = str(folder / name)
+    return _only(path, _load_path(path, {}) or load_bundled(path))
 
 
 def find_file(name: str) -> tuple[Source, DimValues] | None:
     """The file behind `PATH`, `PATH@DEVICE` or `PATH[DIM=N]`, and those dimensions."""
+    source = _source(name, {})
+    return (source, source.dims) if source else None
+
+
+def _source(name: str, dims: DimValues) -> Source | None:
+    """Dimensions in the name overrule `dims`."""
     # Unlike Path's methods, these do not raise for an overlong name or an unknown user.
     whole = os.path.expanduser(name)  # noqa: PTH111
-    for path, dims in ((whole, {}), split_dims(whole)):
+    for path, named in ((whole, {}), split_dims(whole)):
         if os.path.lexists(path):
-            return Source(Path(path), name), dims
+            return Source(Path(path), name, None, {**dims, **named})
         file, _, device = path.rpartition("@")
         if os.path.isfile(file):  # noqa: PTH113
-            return Source(Path(file), name, device), dims
+            return Source(Path(file), name, device, {**dims, **named})
     return None
 
 
 def load_graphs(name: str, dims: DimValues) -> list[Graph]:
     """A model, once for each run of `dims`."""
-    if found := find_file(name):
-        source, dims = found[0], {**dims, **found[1]}
-    elif name in corpus.ORIGINS:
-        source = Source(corpus.path(name), name)
-    else:
-        raise InputError(f"{name!r} is no file or bundled graph; {suggest(name, corpus.ORIGINS)}")
-    model = (
-        reading.json_reader(source, source.json())
-        if _is_json(source)
-        else reading.binary_reader(source)
-    )
-    if model is None:
-        raise InputError(
-            f"{name}: not a model; give TVM graph JSON, ONNX, TFLite or our graph JSON"
-        )
-    return [model[1](run) for run in runs(dims)]
-
-
-def _is_json(source: Source) -> bool:
-    return source.head_text.lstrip().startswith("{")
+    if source := _source(name, dims):
+        return formats.read_graphs(source)
+    if name in corpus.ORIGINS:
+        return formats.read_graphs(Source(corpus.path(name), name, dims=dims))
+    raise InputError(f"{name!r} is no file or bundled graph; {suggest(name, corpus.ORIGINS)}")
 
 
 def is_named(source: str) -> bool:
-    """Whether a trace's name stands for itself anywhere, unlike a path."""
-    return source in corpus.ORIGINS or source.startswith("gen:")
+    """Whether a trace's name stands for itself anywhere, unlike a path or `case:PATH`."""
+    if source.startswith(CASE):
+        from harness.formats.cases import is_bundled
+
+        return is_bundled(source.removeprefix(CASE))
+    return source in corpus.ORIGINS or source.startswith(GENERATED)
+
+
+def moved(name: str, move: Callable[[str], str]) -> str:
+    """A trace's name, with the path in it changed, if it holds one."""
+    if find_file(name):
+        return move(name)
+    if name.startswith(CASE) and not is_named(name):
+        return CASE + move(name.removeprefix(CASE))
+    return name
+
+
+def exists(name: str, folder: Path) -> bool:
+    """Whether a trace's name stands for something, when read from a folder."""
+    return is_named(name) or find_file(str(folder / name.removeprefix(CASE))) is not None
 
 
 def load_bundled(pattern: str) -> list[Trace]:
@@ -125,7 +155,7 @@ def load_bundled(pattern: str) -> list[Trace]:
         remedy = hint or "check the path, or see allocbench list traces"
         kind = NoTraces if "*" in pattern else InputError
         raise kind(f"{pattern!r} is no file, folder or bundled trace; {remedy}")
-    traces = [_read(Source(corpus.path(name), name), {}) for name in names]
+    traces = [formats.read(Source(corpus.path(name), name)) for name in names]
     return [replace(t, facts={**t.facts, "origin": corpus.ORIGINS[t.name]}) for t in traces]
 
 
@@ -147,8 +177,8 @@ def _read_folder(folder: Path, dims: DimValues) -> list[Trace]:
         parts = path.relative_to(folder).parts
         if path.is_file() and not any(part.startswith(".") for part in parts):
             try:
-                traces.append(snapshot.require_history(_read(Source(path), dims)))
-            except snapshot.NoHistory as error:
+                traces.append(formats.read(Source(path, dims=dims)).require_history())
+            except NoHistory as error:
                 log.warning("skipped %s", error)
             except UnknownFormat:
                 skipped.append("/".join(parts))
@@ -158,63 +188,3 @@ def _read_folder(folder: Path, dims: DimValues) -> list[Trace]:
         more = f" and {len(skipped) - 3} more" if len(skipped) > 3 else ""
         log.warning("%s: skipped what is not a trace: %s%s", folder, ", ".join(skipped[:3]), more)
     return traces
-
-
-def _read(source: Source, dims: DimValues) -> Trace:
-    format_name, trace = _read_by_content(source, dims)
-    if not len(trace):
-        raise InputError(f"{source.name}:1: no allocations; record at least one")
-    return replace(trace, facts={**trace.facts, "format": format_name})
-
-
-def _read_by_content(source: Source, dims: DimValues) -> tuple[str, Trace]:
-    """The surest signs are tried first: a table's header may stand anywhere near the top."""
-    for format_name, (recognise, read) in _READERS.items():
-        if recognise(source):
-            return format_name, read(source)
-    if _is_json(source):
-        if snapshot.is_snapshot(document := source.json()):
-            return "PyTorch snapshot", snapshot.from_document(source, document)
-        if not (model := reading.json_reader(source, document)):
-            raise UnknownFormat(
-                f"{source.name}: this JSON is no graph, snapshot or profile; "
-                "record a trace with allocbench record, or save TVM's get_graph_json()"
-            )
-    else:
-        model = reading.binary_reader(source)
-    if model:
-        graphs = [model[1](run) for run in runs(dims)]
-        liveness.report_unsized(graphs[0])
-        return model[0], liveness.to_trace(graphs, source.device)
-    for format_name, (recognise, read) in _TABLE_READERS.items():
-        if recognise(source):
-            return format_name, read(source)
-    if not source.head_text.strip():
-        kind = InputError if source.path.suffix.lower() in _TRACE_SUFFIXES else UnknownFormat
-        raise kind(f"{source.name}:1: the file is empty; write a header op,id,size and events")
-    if source.head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise UnknownFormat(f"{source.name}: a workbook or archive; save the trace in it as CSV")
-    raise UnknownFormat(
-        f"{source.name}:1: not a known kind of trace; "
-        "record one with allocbench record, or give a CSV a header such as op,id,size"
-    )
-
-
-def save(trace: Trace, path: Path, lifetimes: bool = False, offset: Ints | None = None) -> None:
-    """Write a trace in the format that the name asks for. A CSV holds events, or `lifetimes`."""
-    name = path.name.lower()
-    if not name.endswith((".csv", ".csv.gz") if lifetimes else (".csv", ".csv.gz", ".parquet")):
-        endings = ".csv or .csv.gz" if lifetimes else ".csv, .csv.gz or .parquet"
-        raise InputError(f"{path}: no format by that name; end it in {endings}")
-    with replacing(path) as temporary:
-        if name.endswith(".parquet"):
-            parquet.write(trace, temporary)
-            return
-        with temporary.open("wb") as raw:
-            # With no name or time in the gzip header, equal traces give equal files.
-            packed = gzip.GzipFile("", "wb", 6, raw, mtime=0) if name.endswith(".gz") else raw
-            with io.TextIOWrapper(packed, "utf-8", newline="") as stream:
-                if lifetimes:
-                    lifetime_csv.write(trace, stream, offset)
-                else:
-                    event_csv.write(trace, stream)

@@ -5,17 +5,18 @@ from pathlib import Path
 from typing import Any
 
 from allocators.parts.units import format_size
-from allocators.registry import Spec
-from harness.engine.matrix import Size, optional_size, replay
+from allocators.specs.spec import SpecLike
+from harness.engine.conditions import Size, optional_size
 from harness.engine.result import Result
 from harness.loading import TraceLike
+from harness.workflows.replay import replay
 
 __all__ = ["assert_within_budget", "asv_benchmarks"]
 
 
 def assert_within_budget(
     trace: TraceLike,
-    allocator: Spec,
+    allocator: SpecLike,
     peak_reserved: Size | None = None,
     *,
     fragmentation: float | None = None,
@@ -50,6 +51,6 @@ def assert_within_budget(
 
 def asv_benchmarks(baseline: str | os.PathLike[str]) -> dict[str, type]:
     """asv benchmark classes, by name, for the `ok` rows of a baseline."""
-    from harness.workflows.nightly.project_suite import from_baseline
+    from harness.workflows.nightly.suite import from_baseline
 
     return from_baseline(Path(baseline))

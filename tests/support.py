@@ -12,6 +12,7 @@ from allocators.parts.units import parse_size
 from allocators.registry import BUILT_IN, lookup
 from harness import Trace
 from harness.traces.builder import TraceBuilder
+from harness.traces.events import EventKind
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
@@ -55,10 +56,16 @@ def contents(trace):
         (str(trace.ids[row]), table.request(row), trace.labels[trace.label[row]])
         for row in range(len(trace))
     ]
-    return [
-        rows[code] if code >= 0 else ("free", rows[~code][0]) if ~code < len(rows) else "trim"
-        for code in trace.event_codes.tolist()
-    ]
+    shown = {
+        EventKind.ALLOC: lambda row: rows[row],
+        EventKind.FREE: lambda row: ("free", rows[row][0]),
+        EventKind.TRIM: lambda row: "trim",
+    }
+    return [shown[kind](row) for kind, row in kinds_and_rows(trace)]
+
+
+def kinds_and_rows(trace):
+    return list(zip(trace.events.kind.tolist(), trace.events.row.tolist(), strict=True))
 
 
 def flat_requests(largest=40_000):

@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from allocators.api import Device, Request
 from allocators.errors import OutOfMemory, Unsupported
-from allocators.parts.chunks import BestFit, Chunk, SubAllocator, address
+from allocators.parts.chunks import Chunk, ChunksBySize, SubAllocator, address
+from allocators.parts.tensors import GLOBAL_SCOPE
 from allocators.parts.units import MAX_BYTES, format_size, round_up
 from allocators.specs.params import Param
 
@@ -68,10 +69,10 @@ class BFC(SubAllocator):
         self._collect = garbage_collection
         self._max_dead = max_dead_bytes_per_chunk
         self._ranks = itertools.count()
-        self._pools: defaultdict[str, BestFit] = defaultdict(BestFit)
+        self._pools: defaultdict[str, ChunksBySize] = defaultdict(ChunksBySize)
 
-    def _take(self, nbytes: int, request: Request) -> tuple[Chunk, BestFit]:
-        nbytes, scope = round_up(nbytes, _GRANULE), request.scope or "global"
+    def _take(self, nbytes: int, request: Request) -> tuple[Chunk, ChunksBySize]:
+        nbytes, scope = round_up(nbytes, _GRANULE), request.scope or GLOBAL_SCOPE
         pool = self._pools[scope]
         try:
             chunk = pool.take(nbytes) or self._extend(nbytes, scope)

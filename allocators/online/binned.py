@@ -3,6 +3,7 @@ from typing import Annotated
 from allocators.api import Device, Placement, Request, resized, whole
 from allocators.errors import OutOfMemory, Unsupported
 from allocators.parts.sorted_map import SortedMap
+from allocators.parts.tensors import GLOBAL_SCOPE
 from allocators.specs.params import Param
 
 LeadingBits = Annotated[
@@ -30,7 +31,7 @@ class Binned:
             raise Unsupported("binned has no textures; use --flatten-images")
         filled = max(request.nbytes.bit_length() - 1 - self._bits, 0)
         nbytes = max(request.nbytes | ((1 << filled) - 1), 1)
-        scope = request.scope or "global"
+        scope = request.scope or GLOBAL_SCOPE
         if idle := self._idle.get((nbytes, scope)):
             return idle.pop()
         while True:

@@ -3,6 +3,7 @@ from typing import Annotated
 
 from allocators.api import Block, Device, Image, Placement, Request, resized, whole
 from allocators.errors import OutOfMemory, Unsupported
+from allocators.parts.tensors import GLOBAL_SCOPE
 from allocators.specs.params import Param
 
 _PAGE_SIZES = (256, "1KiB", "4KiB", "16KiB", "64KiB", "256KiB", "1MiB", "4MiB", "16MiB")
@@ -35,8 +36,8 @@ class Pooled:
         self._idle: defaultdict[tuple[int, Image | None, str], list[Placement]] = defaultdict(list)
 
     def alloc(self, request: Request) -> Placement:
-        nbytes, image, scope = request.nbytes, request.image, request.scope or "global"
-        if not self._textures and (image or scope != "global"):
+        nbytes, image, scope = request.nbytes, request.image, request.scope or GLOBAL_SCOPE
+        if not self._textures and (image or scope != GLOBAL_SCOPE):
             raise Unsupported(f"with textures=false the pool does not serve {scope}")
         if image is None:
             nbytes += -nbytes % self._page_size

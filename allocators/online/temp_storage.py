@@ -1,5 +1,6 @@
 from allocators.api import Block, Device, Placement, Request, resized, whole
 from allocators.errors import Unsupported
+from allocators.parts.tensors import GLOBAL_SCOPE
 
 
 class TempStorage:
@@ -18,7 +19,7 @@ class TempStorage:
     def alloc(self, request: Request) -> Placement:
         if request.image:
             raise Unsupported("temp-storage has no textures; use texture-pool or --flatten-images")
-        scope = request.scope or "global"
+        scope = request.scope or GLOBAL_SCOPE
         grows = scope not in self._buffers or self._buffers[scope].nbytes < request.nbytes
         if scope in self._idle:
             self._idle.remove(scope)

@@ -4,6 +4,7 @@ from typing import Annotated
 from allocators.api import Device, Request
 from allocators.errors import OutOfMemory
 from allocators.parts.chunks import Chunk, SubAllocator
+from allocators.parts.tensors import GLOBAL_SCOPE
 from allocators.parts.units import round_up
 from allocators.specs.params import Param
 
@@ -50,7 +51,7 @@ class TLSF(SubAllocator):
         self._pools: dict[str, _Classes] = {}
 
     def _take(self, nbytes: int, request: Request) -> tuple[Chunk, "_Classes"]:
-        nbytes, scope = round_up(nbytes, self._granule), request.scope or "global"
+        nbytes, scope = round_up(nbytes, self._granule), request.scope or GLOBAL_SCOPE
         pool = self._pools.get(scope) or self._pools.setdefault(scope, _Classes(self._bits))
         # A region of exactly the class's floor can serve this size again once it is free.
         sure = pool.next_floor(nbytes)

@@ -5,6 +5,7 @@ from typing import Annotated
 from allocators.api import Device, Placement, Request, resized, whole
 from allocators.errors import Unsupported
 from allocators.parts.sorted_map import SortedMap
+from allocators.parts.tensors import GLOBAL_SCOPE
 from allocators.parts.units import round_up
 from allocators.specs.params import Param
 
@@ -39,7 +40,7 @@ class Workspace:
         if request.image:
             raise Unsupported("workspace has no textures; use texture-pool or --flatten-images")
         nbytes = round_up(max(request.nbytes, 1), self._page_size)
-        scope = request.scope or "global"
+        scope = request.scope or GLOBAL_SCOPE
         idle = self._idle[scope]
         if entry := idle.ceiling((nbytes,)) or idle.last():
             key, placement = entry

@@ -95,7 +95,7 @@ def address(rank: int) -> int:
     return (rank + (1 << 62)) << 64
 
 
-class BestFit(SortedMap[Chunk]):
+class ChunksBySize(SortedMap[Chunk]):
     """Free chunks by size, then by address. One integer holds both, as it compares fastest."""
 
     def add(self, chunk: Chunk) -> None:

@@ -8,10 +8,16 @@ from allocators.errors import InputError, suggest
 from allocators.parts.dtypes import element_bytes
 from allocators.parts.units import MAX_BYTES
 
-FLAT_SCOPES = ("global", "global.vtcm")
+GLOBAL_SCOPE = "global"
+FLAT_SCOPES = (GLOBAL_SCOPE, "global.vtcm")
 TEXTURE_SCOPES = ("global.texture", "global.texture-weight", "global.texture-nhwc")
 UNSCOPED = ""
 """A graph tensor with no scope. It is `global` memory, but TVM's planners keep the two apart."""
+
+
+def memory_scope(scope: str) -> str:
+    """The memory that serves a scope. Online policies inline this, to save a call per request."""
+    return scope or GLOBAL_SCOPE
 
 
 def parse_scope(scope: str) -> str:
@@ -19,10 +25,10 @@ def parse_scope(scope: str) -> str:
     known = FLAT_SCOPES + TEXTURE_SCOPES
     if scope and scope not in known:
         raise InputError(f"unknown scope {scope!r}; {suggest(scope, known)}")
-    return scope or "global"
+    return memory_scope(scope)
 
 
-def tensor_request(shape: Sequence[int], dtype: str, scope: str = "global") -> Request:
+def tensor_request(shape: Sequence[int], dtype: str, scope: str = GLOBAL_SCOPE) -> Request:
     scope = parse_scope(scope)
     text = "x".join(map(str, shape))
     if any(extent < 0 for extent in shape):

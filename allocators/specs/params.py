@@ -1,15 +1,14 @@
 """A policy's parameters, read from its constructor's signature."""
 
 import inspect
-import re
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated, Any, Literal
 
-from allocators.errors import InputError, suggest
+from allocators.errors import InputError, at, suggest
 from allocators.parts.units import parse_size
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
@@ -65,17 +64,15 @@ class Parameter:
         return value
 
 
-def split_settings(settings: str) -> list[str]:
-    """Each `key=value`. A comma within `[...]` belongs to its value."""
-    return [part.strip() for part in re.split(r",(?![^\[]*\])", settings) if part.strip()]
-
-
 def parse_settings(
-    settings: str, known: Mapping[str, Parameter], open_ended: bool
+    settings: Iterable[str],
+    known: Mapping[str, Parameter],
+    open_ended: bool,
+    given: Mapping[str, object] | None = None,
 ) -> dict[str, object]:
-    """The arguments that `key=value,...` gives, for what `parameters` found."""
-    arguments: dict[str, object] = {}
-    for setting in split_settings(settings):
+    """The arguments that each `key=value` adds to those `given`, for what `parameters` found."""
+    arguments = dict(given or {})
+    for setting in settings:
         key, equals, text = (part.strip() for part in setting.partition("="))
         if key not in known and not open_ended:
             remedy = suggest(key, known) if known else "this policy takes none"
@@ -84,10 +81,8 @@ def parse_settings(
             raise InputError(f"{key} has no value; write {key}=VALUE")
         if key in arguments:
             raise InputError(f"{key} is set twice; keep one")
-        try:
+        with at(key):
             arguments[key] = known.get(key, Parameter(key)).parse(text)
-        except InputError as error:
-            raise InputError(f"{key}: {error}") from None
     for parameter in known.values():
         if parameter.required and parameter.name not in arguments:
             raise InputError(f"{parameter.name} has no default; add {parameter.name}=VALUE")

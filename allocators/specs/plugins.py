@@ -4,34 +4,13 @@ import functools
 import hashlib
 import importlib
 import sys
-import traceback
 import types
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from allocators.crashes import BrokenPolicy, describe_crash
 from allocators.errors import InputError, suggest
-
-
-class BrokenPolicy(Exception):
-    """A policy's module exists but crashed on import. That costs its rows, not the run."""
-
-
-def describe_crash(error: BaseException) -> str:
-    """One line for an exception, with the innermost place outside this project if there is one."""
-    frames = traceback.extract_tb(error.__traceback__)
-    root = Path(__file__).parent.parent
-    ours = (str(root / "allocators"), str(root / "harness"), "<")
-    foreign = [frame for frame in frames if not frame.filename.startswith(ours)]
-    place = "".join(f" at {Path(frame.filename).name}:{frame.lineno}" for frame in foreign[-1:])
-    return f"{type(error).__name__}{place}: {message_of(error)}".removesuffix(": ")
-
-
-def message_of(error: BaseException) -> str:
-    try:
-        return " ".join(str(error).split())
-    except Exception:  # a policy's own exception class may be broken too
-        return ""
 
 
 def find_class(source: str, name: str) -> object:

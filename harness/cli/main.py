@@ -1,45 +1,38 @@
-"""The `allocbench` command. Errors become exit codes here and nowhere else."""
+"""The `allocbench` command. Exceptions become exit codes here."""
 
-import importlib
 import io
 import logging
 import sys
 import traceback
-from typing import Annotated, Any, NamedTuple
+from importlib import import_module
+from typing import Annotated
 
 import typer
 
 from allocators.errors import InputError
-from harness.cli.output import Exit, say
-
-
-class _Command(NamedTuple):
-    function: str
-    """As `module.name`, within this package."""
-    summary: str
-    ends_options: bool = False
-    """Whether all that follows the first argument is passed on untouched."""
-
+from harness.cli.output import say
+from harness.workflows.status import Status
 
 _COMMANDS = {
-    "compare": _Command("comparing.compare", "Compare policies on traces."),
-    "replay": _Command("comparing.replay", "Replay one trace through one policy."),
-    "tune": _Command("tuning.tune", "Search policies' settings, and recommend one."),
-    "check": _Command("gating.check", "Fail if memory or device calls grew since the baseline."),
-    "nightly": _Command("tracking.nightly", "Measure new commits, and fail on a new regression."),
-    "history": _Command("tracking.history", "Show the regressions and improvements over time."),
-    "init": _Command("tracking.init", "Set up the gate and the nightly run in your repository."),
-    "record": _Command("recording.record", "Record a pyopencl or PyTorch program.", True),
-    "explain": _Command("diagnosing.explain", "Say what a policy's peak is made of."),
-    "diff": _Command("diagnosing.diff", "Contrast two policies, or two recordings."),
-    "shrink": _Command("shrinking.shrink", "Cut a trace down to what shows a problem."),
-    "bisect": _Command("bisecting.bisect", "Find the commit at which a policy got worse."),
-    "cases": _Command("cases.cases", "Replay known memory bugs."),
-    "graph": _Command("graphs.graph", "Show a model's memory at each operator."),
-    "info": _Command("traces.info", "Describe a trace."),
-    "convert": _Command("traces.convert", "Write a trace in another format."),
-    "list": _Command("catalogue.show", "List the policies, bundled traces and devices."),
+    "compare": "Compare policies on traces.",
+    "replay": "Replay one trace through one policy.",
+    "tune": "Search policies' settings, and recommend one.",
+    "check": "Fail if memory or device calls grew since the baseline.",
+    "nightly": "Measure new commits, and fail on a new regression.",
+    "history": "Show the regressions and improvements over time.",
+    "init": "Set up the gate and the nightly run in your repository.",
+    "record": "Record a pyopencl or PyTorch program.",
+    "explain": "Say what a policy's peak is made of.",
+    "diff": "Contrast two policies, or two recordings.",
+    "shrink": "Cut a trace down to what shows a problem.",
+    "bisect": "Find the commit at which a policy got worse.",
+    "cases": "Replay known memory bugs.",
+    "graph": "Show a model's memory at each operator.",
+    "info": "Describe a trace.",
+    "convert": "Write a trace in another format.",
+    "list": "List the policies, bundled traces and devices.",
 }
+"""Each is the function `command` in the module of its name."""
 
 
 def _app(arguments: list[str]) -> typer.Typer:
@@ -53,16 +46,12 @@ def _app(arguments: list[str]) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     asked = next((word for word in arguments if not word.startswith("-")), None)
-    for name, command in _COMMANDS.items():
-        settings = {"allow_interspersed_args": not command.ends_options}
-        register = app.command(name, short_help=command.summary, context_settings=settings)
-        register(_load(command.function) if name == asked else lambda: None)
+    for name, summary in _COMMANDS.items():
+        # All that follows record's script is the script's own.
+        settings = {"allow_interspersed_args": name != "record"}
+        register = app.command(name, short_help=summary, context_settings=settings)
+        register(import_module(f"harness.cli.{name}").command if name == asked else lambda: None)
     return app
-
-
-def _load(function: str) -> Any:
-    module, name = function.split(".")
-    return getattr(importlib.import_module(f"harness.cli.{module}"), name)
 
 
 def _print_version(wanted: bool) -> None:
@@ -95,11 +84,11 @@ def main(arguments: list[str] | None = None) -> None:
         _app(sys.argv[1:] if arguments is None else arguments)(arguments, prog_name="allocbench")
     except InputError as error:
         say(str(error))
-        sys.exit(Exit.BAD_INPUT)
+        sys.exit(Status.BAD_INPUT)
     except Exception:
         # Python would exit with 1, which a gate would take for a regression.
         traceback.print_exc()
         say("allocbench itself failed; please report this with the lines above")
-        sys.exit(Exit.CRASHED)
+        sys.exit(Status.CRASHED)
     finally:
         log.removeHandler(handler)

@@ -1,1 +1,1 @@
-"""Replay: the loop, the ledger, the checker, the metrics, and the matrix of rows."""
+"""One replay: its conditions, the runners and the ledger, the checker, and the metrics."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from allocators.api import Image
 from allocators.lifetimes import Ints, Mask
+from allocators.parts.tensors import memory_scope
 from harness.engine.log import Log
 from harness.engine.overlap import first_overlap
 from harness.traces.trace import Trace
@@ -48,7 +49,8 @@ class _Checker:
             yield from self._extents()
             yield from self._kinds()
             yield from self._releases()
-        for event, _ in self._blocks.bad_releases[:1]:
+        if self._blocks.bad_releases:
+            event, _ = self._blocks.bad_releases[0]
             message = f"at event {event} a block was released twice, or was never issued"
             yield Violation("release", (), message)
 
@@ -170,7 +172,7 @@ class _Checker:
             )
         yield from self._first(
             "scope",
-            self._known & np.not_equal(*sides(lambda _, scope: scope or "global")),
+            self._known & np.not_equal(*sides(lambda _, scope: memory_scope(scope))),
             lambda row: (
                 f"needs scope {self._table.request(row).scope} "
                 f"but {self._block_name(row)} is in {self._blocks.kinds[kind[row]][1]}"

@@ -35,7 +35,7 @@ class Heap:
         self.log: Log = log
         self.blocks = log.blocks
         self.born, self.died = trace.spans
-        self.events = log.stop.event + 1 if log.stop else len(trace.event_codes)
+        self.events = log.stop.event + 1 if log.stop else len(trace.events)
 
     @functools.cached_property
     def tenancies(self) -> tuple[Ints, Ints]:
@@ -93,7 +93,7 @@ class Heap:
         # Each block's changes sum to zero, so one running count serves them all.
         change, tenants = change[order], np.cumsum(change[order])
         turns = np.where(change > 0, tenants == 1, tenants == 0)
-        steps = np.zeros(len(self.trace.event_codes) + 1, np.int64)
+        steps = np.zeros(len(self.trace.events) + 1, np.int64)
         sizes = self.blocks.nbytes[np.tile(blocks, 2)[order]]
         np.add.at(steps, times[order][turns], (change * sizes)[turns])
         stranded: Ints = np.cumsum(steps)[:-1] - self.trace.live_bytes()
@@ -132,7 +132,7 @@ class Heap:
         That is the request in whose event it was reserved, or for a plan its largest tenant.
         """
         if not self.log.foresight:
-            codes: Ints = self.trace.event_codes[self.blocks.made[blocks]].clip(min=-1)
+            codes = self.trace.events.allocated(self.blocks.made[blocks])
             if len(self.blocks) == self.blocks.allocs or self.blocks.pages:
                 return codes
         rows, owners = self.tenancies

@@ -1,122 +1,87 @@
 """One cell of the matrix: replay it, check it, time it, and give its row."""
 
+import functools
 import statistics
-from contextlib import chdir
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
+from allocators.abilities import RealMemory
 from allocators.api import Device
-from allocators.manager import RealMemory
-from allocators.parts.units import MAX_BYTES
-from allocators.registry import Spec, resolve, spec_name
-from allocators.specs.plugins import BrokenPolicy
+from allocators.crashes import BrokenPolicy
+from allocators.errors import Outcome
+from allocators.specs.policy import Policy
+from allocators.specs.spec import Spec
 from harness.engine import checker, metrics
-from harness.engine.ledger import Ledger
-from harness.engine.log import Log, Outcome
+from harness.engine.conditions import Conditions
+from harness.engine.log import Gauged, Log, Stop
 from harness.engine.result import Detail, Result
-from harness.engine.runners import black_box
-from harness.engine.runners import python as loop
+from harness.engine.runners import RUNNERS
 from harness.traces.trace import Trace
 
 REAL_DEVICE_REPEATS = 3
 
-
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    capacity: int | None = None
-    budget: int | None = None
-    """For real devices only; None takes the device's default."""
-    repeats: int | None = None
-    cold: bool = False
-    """Whether to withhold a recorded heap from the policies that could take it over."""
-    isolate: bool = False
-    """Whether a user's policy runs in a child process even on the simulated device."""
-    patient: bool = False
-    """Whether the job is the harness's own, to which the user's time limit does not apply."""
-    keep: Literal["row", "curve", "log"] = "row"
-    """How much `Detail` a result carries. Each level includes the one before."""
+Keep = Literal["row", "curve", "log"]
+"""How much `Detail` a result carries. Each level includes the one before."""
 
 
 class Job(NamedTuple):
     trace: Trace
     spec: Spec
-    device: str | Device
-    settings: Settings
+    conditions: Conditions = Conditions()
+    keep: Keep = "row"
+    patient: bool = False
+    """Whether the job is the harness's own, to which the user's time limit does not apply."""
 
 
-def failed(trace: Trace, spec: Spec, device_name: str, outcome: Outcome, message: str) -> Result:
+def name_of(device: str | Device) -> str:
+    return device if isinstance(device, str) else getattr(device, "name", type(device).__name__)
+
+
+def bare_row(job: Job, outcome: Outcome, message: str) -> Result:
     """A row with only the figures that the trace itself gives."""
     return Result(
-        trace=trace.name,
-        allocator=spec_name(spec),
-        device=device_name,
+        trace=job.trace.name,
+        allocator=job.spec.typed,
+        device=name_of(job.conditions.device),
         outcome=outcome,
         message=message,
-        allocations=len(trace),
-        images=int(trace.lifetimes.is_image.sum()),
-        peak_live_bytes=trace.peak_live_bytes,
+        allocations=len(job.trace),
+        images=int(job.trace.lifetimes.is_image.sum()),
+        peak_live_bytes=job.trace.peak_live_bytes,
     )
 
 
-def name_of(device: Device) -> str:
-    return getattr(device, "name", type(device).__name__)
+def crashed(job: Job, error: BrokenPolicy) -> Result:
+    """The row of a job that left no log."""
+    return replace(bare_row(job, "error", str(error)), detail=Detail(crash=error.crash))
 
 
-def run_job(trace: Trace, spec: Spec, device: Device, settings: Settings) -> Result:
-    with chdir("."):  # a policy that changes the folder must not break the next relative spec
-        return _run_job(trace, spec, device, settings)
-
-
-def _run_job(trace: Trace, spec: Spec, device: Device, settings: Settings) -> Result:
+def run_job(job: Job, policy: Policy, device: Device) -> Result:
     """On real memory the first pass reads every allocation back, so it is not one of the timed."""
-    try:
-        policy = resolve(spec)
-    except BrokenPolicy as error:
-        return failed(trace, spec, name_of(device), "error", str(error))
+    read_back, budget = _real_device_guards(device, job.conditions)
+    job = job._replace(conditions=replace(job.conditions, device=device, budget=budget))
+    run = functools.partial(RUNNERS[policy.kind], job.trace, policy, device, job.conditions)
 
-    read_back, budget = _real_device_guards(device, settings)
-    repeats = settings.repeats or (REAL_DEVICE_REPEATS if read_back else 1)
-    if policy.black_box:
-        row = replace(failed(trace, spec, name_of(device), "ok", ""), foresight=False)
-        limit = min(n for n in (settings.capacity, budget, MAX_BYTES) if n is not None)
-        try:
-            runs = [black_box.run(trace, policy, device, limit) for _ in range(repeats)]
-        except Exception as error:
-            stop = loop.classify(error, "", 0)
-            return replace(row, outcome=stop.outcome, message=stop.message)
-        return _timed(replace(row, **runs[0]), [run["seconds"] for run in runs])
+    first = run(read_back)
+    if isinstance(first, Gauged):
+        row = _gauged(job, first)
+    else:
+        row = _judged(job, first, read_back.faults if read_back else {})
+    if first.stop:
+        return row
 
-    ledger = Ledger(device, settings.capacity, budget)
-    log = loop.run(trace, policy, ledger, read_back, settings.cold)
-    outcome, message = _verdict(trace, log, read_back.faults if read_back else {})
-    if outcome == "ok" and read_back and ledger.refusal:
-        message = f"figures may differ from the simulated ones: {ledger.refusal}"
-    result = replace(
-        failed(trace, spec, name_of(device), outcome, message),
-        foresight=log.foresight,
-        proven_optimal=log.optimal,
-        detail=_detail(trace, log, settings),
-    )
-    if log.stop:
-        return result
-
-    result = replace(result, **metrics.measure(trace, log))
-    times = [] if read_back else [log.seconds]
-    del log, ledger
+    times = [] if read_back else [first.seconds]
+    del first
+    repeats = job.conditions.repeats or (REAL_DEVICE_REPEATS if read_back else 1)
     while len(times) < repeats:
-        again = loop.run(
-            trace, policy, Ledger(device, settings.capacity, budget), cold=settings.cold
-        )
+        again = run(None)
         if again.stop:
             message = f"a timed repeat failed though the first pass did not: {again.stop.message}"
-            return result if outcome != "ok" else replace(result, outcome="error", message=message)
+            return row if row.outcome != "ok" else replace(row, outcome="error", message=message)
         times.append(again.seconds)
-    return _timed(result, times)
-
-
-def _timed(result: Result, times: list[float]) -> Result:
     return replace(
-        result,
+        row,
         seconds=statistics.median(times),
         seconds_min=min(times),
         seconds_max=max(times),
@@ -124,7 +89,7 @@ def _timed(result: Result, times: list[float]) -> Result:
     )
 
 
-def _real_device_guards(device: Device, settings: Settings) -> tuple[Any, int | None]:
+def _real_device_guards(device: Device, conditions: Conditions) -> tuple[Any, int | None]:
     """The read-back and the memory budget; neither for a device with no memory behind it."""
     if not isinstance(device, RealMemory):
         return None, None
@@ -132,25 +97,51 @@ def _real_device_guards(device: Device, settings: Settings) -> tuple[Any, int | 
     from harness.devices.opencl import OpenCLDevice
     from harness.devices.readback import ReadBack
 
+    budget = conditions.budget
     if not isinstance(device, OpenCLDevice):
-        return None, settings.budget
-    budget = default_budget(device.global_bytes) if settings.budget is None else settings.budget
-    return ReadBack(device), budget
+        return None, budget
+    return ReadBack(device), default_budget(device.global_bytes) if budget is None else budget
 
 
-def _verdict(trace: Trace, log: Log, faults: dict[int, str]) -> tuple[Outcome, str]:
+def _gauged(job: Job, gauged: Gauged) -> Result:
+    if gauged.stop:
+        row = bare_row(job, gauged.stop.outcome, gauged.stop.message)
+        return replace(row, foresight=False, detail=Detail(crash=gauged.stop.crash))
+    return replace(bare_row(job, "ok", gauged.note), foresight=False, **gauged.figures)
+
+
+def _judged(job: Job, log: Log, faults: Mapping[int, str]) -> Result:
+    row = replace(
+        bare_row(job, *_verdict(job.trace, log, faults)),
+        foresight=log.foresight,
+        proven_optimal=log.optimal,
+        detail=_detail(job, log),
+    )
+    return row if log.stop else replace(row, **metrics.measure(job.trace, log))
+
+
+def _verdict(trace: Trace, log: Log, faults: Mapping[int, str]) -> tuple[Outcome, str]:
     """A wrong placement outranks whatever stopped the replay after it."""
     findings = [violation.message for violation in checker.check(trace, log)]
-    for row, fault in list(faults.items())[:1]:
+    if faults:
+        row, fault = next(iter(faults.items()))
         more = f" (and {len(faults) - 1:,} more)" if len(faults) > 1 else ""
         findings.append(f"on the device's read-back, {trace.describe(row)} {fault}{more}")
     if findings:
-        return "invalid", "; ".join(findings + ([f"then {log.stop.message}"] if log.stop else []))
-    return (log.stop.outcome, log.stop.message) if log.stop else ("ok", log.note)
+        return "invalid", "; ".join([*findings, *_sequel(log.stop)])
+    if log.stop:
+        return log.stop.outcome, log.stop.message
+    if log.refusal:
+        return "ok", f"figures may differ from the simulated ones: {log.refusal}"
+    return "ok", log.note
 
 
-def _detail(trace: Trace, log: Log, settings: Settings) -> Detail:
-    if settings.keep == "row":
-        return Detail()
-    curve = metrics.curve(trace, log) if len(trace) and not log.stop else None
-    return Detail(curve, trace, log) if settings.keep == "log" else Detail(curve)
+def _sequel(stop: Stop | None) -> list[str]:
+    return [f"then {stop.message}"] if stop else []
+
+
+def _detail(job: Job, log: Log) -> Detail:
+    detail = Detail(refused_heap=log.refused_heap, crash=log.stop.crash if log.stop else "")
+    if job.keep != "row" and len(job.trace) and not log.stop:
+        detail = replace(detail, curve=metrics.curve(job.trace, log))
+    return replace(detail, trace=job.trace, log=log) if job.keep == "log" else detail

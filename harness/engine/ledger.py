@@ -8,11 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from allocators.abilities import Segment
+from allocators.abilities import RealMemory, Segment
 from allocators.api import Block, Device, Image, Request, block_bytes
 from allocators.errors import OutOfMemory, Unsupported
 from allocators.lifetimes import Codes, Ints
-from allocators.manager import RealMemory
 from allocators.parts.units import MAX_BYTES, format_size
 from harness.engine.pages import Pages
 

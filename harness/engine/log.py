@@ -1,14 +1,14 @@
 """What one replay leaves behind, for the checker and the metrics to read."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from allocators.errors import Outcome
 from allocators.lifetimes import Ints, Mask
 from harness.engine.ledger import Blocks
-
-Outcome = Literal["ok", "unsupported", "oom", "invalid", "error"]
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,8 @@ class Stop:
     outcome: Outcome
     message: str
     event: int
+    crash: str = ""
+    """For an `error`, what tells one crash from another, whichever allocation set it off."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,10 @@ class Log:
     stop: Stop | None
     note: str = ""
     optimal: bool | None = None
+    refused_heap: bool = False
+    """Whether the policy could have taken over the recorded heap, but for its settings."""
+    refusal: str | None = None
+    """A real device's latest refusal that the simulated one would not have made."""
 
     def block_numbers(self, order: Ints) -> Ints:
         """For each row, its block's number by first use along `order`; -1 where it has none."""
@@ -43,3 +49,14 @@ class Log:
         number = np.full(len(self.blocks) + 1, -1, np.int64)  # the extra entry answers to -1
         number[distinct[np.argsort(first)]] = np.arange(len(distinct))
         return number[self.block]
+
+
+@dataclass(frozen=True)
+class Gauged:
+    """What can be seen of an allocator whose calls pass no ledger, and so no checker."""
+
+    seconds: float = 0.0
+    figures: Mapping[str, Any] = field(default_factory=dict)
+    """Those of a row's figures that it shows."""
+    stop: Stop | None = None
+    note: str = ""

@@ -75,11 +75,13 @@ class Curve:
     reserved: Ints
 
 
+def thinned(series: Ints) -> tuple[Ints, Ints]:
+    """A few hundred events, and the most that a series reaches from each until the next."""
+    starts = np.arange(0, len(series), -(-len(series) // _CURVE_POINTS))
+    return starts, np.maximum.reduceat(series, starts)
+
+
 def curve(trace: Trace, log: Log) -> Curve:
-    """Thin a replay to a few hundred points without losing either peak."""
-    events = len(trace.event_codes)
-    reserved = reserved_bytes(log, events)
+    reserved = reserved_bytes(log, len(trace.events))
     reserved[log.blocks.peak_event] = log.blocks.peak_bytes
-    starts = np.arange(0, events, -(-events // _CURVE_POINTS))
-    live = np.maximum.reduceat(trace.live_bytes(), starts)
-    return Curve(starts, live, np.maximum.reduceat(reserved, starts))
+    return Curve(*thinned(trace.live_bytes()), thinned(reserved)[1])

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
-from harness.engine.log import Log, Outcome
+from allocators.errors import Outcome
+from harness.engine.log import Log
 from harness.engine.metrics import Curve
 from harness.traces.trace import Trace
 
@@ -14,11 +15,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Detail:
-    """What lies behind a row. It is kept only where a caller needs it."""
+    """What lies behind a row. The large parts are kept only where a caller needs them."""
 
     curve: Curve | None = None
     trace: Trace | None = None
     log: Log | None = None
+    refused_heap: bool = False
+    crash: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

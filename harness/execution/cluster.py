@@ -1,5 +1,6 @@
 """Runs jobs on dask.distributed. Traces and policy files travel with them."""
 
+import functools
 import logging
 import queue
 import shutil
@@ -8,16 +9,14 @@ import threading
 import time
 import uuid
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from allocators.crashes import describe_crash, message_of
 from allocators.errors import InputError
-from allocators.registry import resolve, spec_name
-from allocators.specs.plugins import BrokenPolicy, describe_crash, message_of
-from harness.engine.job import Job, Settings, failed
+from harness.engine.job import Job, bare_row
 from harness.engine.result import Result
 from harness.execution.shipping import Parcel, pack
 from harness.execution.worker import Workers
@@ -31,7 +30,8 @@ PATIENCE_SECONDS = 120.0
 
 
 class Cluster:
-    def __init__(self, address: str, timeout: float | None) -> None:
+    def __init__(self, address: str, timeout: float | None, ask: Callable[..., Parcel]) -> None:
+        """`ask` is `Executor.ask`, through which a policy's files are found."""
         try:
             from distributed import Client
         except ImportError:
@@ -44,36 +44,33 @@ class Cluster:
                 f"cannot reach a scheduler at {address}: {message_of(error)}; "
                 "give the address that `dask scheduler` prints"
             ) from None
-        self._timeout = timeout
+        self._timeout, self._ask = timeout, ask
         self._token = uuid.uuid4().hex
         self._traces: dict[Trace, Any] = {}
 
     def run(self, jobs: dict[int, Job]) -> Iterator[tuple[int, Result]]:
-        parcels = {}
+        parcels = {
+            spec: self._ask(spec, pack, spec) for spec in {job.spec for job in jobs.values()}
+        }
         finished: queue.SimpleQueue[int] = queue.SimpleQueue()
         waiting = {}
-        for index, (trace, spec, _, settings) in jobs.items():
-            try:
-                resolve(spec)
-            except BrokenPolicy as error:
-                yield index, failed(trace, spec, "sim", "error", str(error))
-                continue
-            if spec not in parcels:
-                parcels[spec] = pack(spec)
-            arguments = self._token, self._send(trace), parcels[spec], settings, self._timeout
+        for index, job in jobs.items():
+            parcel = parcels[job.spec]
+            # dask would look into a tuple for futures, and take a callable in it for a task.
+            make_job = functools.partial(Job, **_without_trace(job._replace(spec=parcel.spec)))
+            arguments = self._token, self._send(job.trace), make_job, parcel, self._timeout
             waiting[index] = self._client.submit(_row, *arguments, pure=False)
             waiting[index].add_done_callback(lambda _, index=index: finished.put(index))
         while waiting and (ready := self._next(finished)) is not None:
-            job = jobs[ready]
             try:
-                row = replace(waiting.pop(ready).result(), allocator=spec_name(job.spec))
+                row = waiting.pop(ready).result()
             except Exception as error:
                 message = f"the cluster could not run it: {describe_crash(error)}"
-                row = failed(job.trace, job.spec, "sim", "error", message)
+                row = bare_row(jobs[ready], "error", message)
             yield ready, row
         for index in waiting:
             message = f"the cluster had no worker for {PATIENCE_SECONDS:g} s; start some"
-            yield index, failed(jobs[index].trace, jobs[index].spec, "sim", "error", message)
+            yield index, bare_row(jobs[index], "error", message)
 
     def _send(self, trace: Trace) -> Any:
         """As a task's result, unlike scattered data, a trace outlives the workers that hold it."""
@@ -115,20 +112,28 @@ _visits: dict[str, _Visit] = {}
 _lock = threading.Lock()
 
 
+def _without_trace(job: Job) -> dict[str, Any]:
+    return {name: value for name, value in job._asdict().items() if name != "trace"}
+
+
 def _arrive(trace: Trace) -> Trace:
     return trace
 
 
 def _row(
-    token: str, trace: Trace, parcel: Parcel, settings: Settings, timeout: float | None
+    token: str,
+    trace: Trace,
+    make_job: Callable[[Trace], Job],
+    parcel: Parcel,
+    timeout: float | None,
 ) -> Result:
     with _lock:
         visit = _visits.setdefault(token, _Visit())
         if parcel.files and parcel.files not in visit.folders:
             visit.folders[parcel.files] = Path(tempfile.mkdtemp(prefix="allocbench-"))
             parcel.unpack(visit.folders[parcel.files])
-    job = Job(trace, parcel.spec, "sim", settings)
-    return visit.workers.mine().row(job, timeout, visit.folders.get(parcel.files))
+    folder = visit.folders.get(parcel.files, Path.cwd())
+    return visit.workers.mine().row(make_job(trace), timeout, folder)
 
 
 def _leave(token: str) -> None:

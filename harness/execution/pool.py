@@ -5,19 +5,24 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
 
-from allocators.registry import Spec
+from allocators.specs.spec import Spec
 from harness.engine.job import Job
 from harness.engine.result import Result
+from harness.execution.checkout import Checkout
 from harness.execution.worker import Workers
 
 
 class Pool:
     """Each thread only waits for its own child, so the death of one child touches no other job."""
 
-    def __init__(self, count: int, timeout: float | None) -> None:
+    def __init__(
+        self, count: int, timeout: float | None, folder: Path, checkout: Checkout | None
+    ) -> None:
         self._threads = ThreadPoolExecutor(count)
-        self._workers = Workers()
+        self._workers = Workers(checkout)
+        self._folder = folder
         self._timeout = timeout
 
     def run(self, jobs: dict[int, Job]) -> Iterator[tuple[int, Result]]:
@@ -27,7 +32,7 @@ class Pool:
 
     def _next_row(self, waiting: "SlowestFirst") -> tuple[int, Result]:
         index, job = waiting.take()
-        row = self._workers.mine().row(job, self._timeout)
+        row = self._workers.mine().row(job, self._timeout, self._folder)
         waiting.learn(job, row.seconds or 0.0)
         return index, row
 

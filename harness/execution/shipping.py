@@ -1,10 +1,12 @@
 """Carries a user's policy to a machine that does not have its files."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from allocators.registry import BUILT_IN, Spec, split_spec
+from allocators.specs.policy import Policy
+from allocators.specs.spec import Spec
 
 
 class Parcel(NamedTuple):
@@ -18,15 +20,14 @@ class Parcel(NamedTuple):
             (folder / name).write_bytes(source)
 
 
-def pack(spec: Spec) -> Parcel:
-    """A policy that has been resolved, with the imported modules that lie beside or below it."""
-    if not isinstance(spec, str) or "::" not in (name := split_spec(spec)[0]) or name in BUILT_IN:
+def pack(policy: Policy, spec: Spec) -> Parcel:
+    """A loaded policy, with the imported modules that lie beside or below it."""
+    if spec.source is None:
         return Parcel(spec)
-    source = name.rpartition("::")[0]
     root, paths = Path.cwd(), []
-    if source.endswith(".py"):
-        path = Path(source).expanduser().resolve()
-        root, paths, spec = path.parent, [path], path.name + spec.strip().removeprefix(source)
+    if spec.file:
+        path = spec.file.resolve()
+        root, paths, spec = path.parent, [path], replace(spec, source=path.name)
     for module_name, module in list(sys.modules.items()):
         # Found from `root` under its own name, which nothing installed is.
         stem = root.joinpath(*module_name.split("."))
@@ -37,4 +38,4 @@ def pack(spec: Spec) -> Parcel:
 
 
 def _ours(module_name: str) -> bool:
-    return module_name.partition(".")[0] in ("allocators", "harness")
+    return module_name.partition(".")[0] in ("allocbench", "allocators", "harness")

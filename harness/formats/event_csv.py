@@ -1,10 +1,9 @@
 """The text trace: one `alloc`, `free` or `trim` in each row of a CSV file."""
 
-import csv
 import functools
 import math
 from collections.abc import Collection, Iterable, Iterator
-from typing import IO
+from pathlib import Path
 
 from allocators.api import Request
 from allocators.errors import InputError, suggest
@@ -12,14 +11,19 @@ from allocators.lifetimes import Form
 from allocators.parts.dtypes import parse_dtype
 from allocators.parts.tensors import FLAT_SCOPES, UNSCOPED, parse_scope, tensor_request
 from harness.formats import cells
+from harness.formats.format import Format
+from harness.formats.sink import csv_writer
 from harness.formats.source import Source
 from harness.formats.table import column_name, find_header, open_rows
 from harness.system.files import protect_cell, unprotect_cell
 from harness.traces.builder import TraceBuilder
-from harness.traces.trace import TRIM, Trace, check_request
+from harness.traces.events import EventKind
+from harness.traces.features import Feature
+from harness.traces.trace import Trace, check_request
 
 COLUMNS = ("op", "id", "size", "shape", "dtype", "scope", "alignment", "stream", "label")
-_OPS = ("alloc", "free", "trim")
+_OP_OF = {EventKind.ALLOC: "alloc", EventKind.FREE: "free", EventKind.TRIM: "trim"}
+_OPS = tuple(_OP_OF.values())
 
 
 def _is_header(names: Collection[str]) -> bool:
@@ -109,31 +113,40 @@ def _could_hold(nbytes: int, elements: int) -> bool:
     return nbytes > 0 and nbytes % elements == 0 if elements else nbytes == 0
 
 
-def write(trace: Trace, stream: IO[str]) -> None:
+def write(trace: Trace, path: Path) -> None:
     """Write the columns that the trace uses."""
-    forms = [_form_cells(form) for form in trace.lifetimes.forms]
-    labels = [protect_cell(" ".join(label.splitlines())) for label in trace.labels]
+    forms = [form_cells(form) for form in trace.lifetimes.forms]
+    labels = [label_cell(label) for label in trace.labels]
     used = [index for index in range(5) if any(form[index] for form in forms)]
     forms = [[form[index] for index in used] for form in forms]
-    tails = [[label] if any(labels) else [] for label in labels]
-    names = [*COLUMNS[:3], *(COLUMNS[3 + index] for index in used), *["label"] * any(labels)]
+    names = [*COLUMNS[:3], *(COLUMNS[3 + index] for index in used)]
+    tails: list[list[str]] = [[] for _ in labels]
+    if any(labels):
+        names.append("label")
+        tails = [[label] for label in labels]
 
-    def events() -> Iterator[list[object]]:
+    def rows() -> Iterator[list[object]]:
         blank = [""] * (len(names) - 2)
-        table = trace.lifetimes
+        table, alloc = trace.lifetimes, EventKind.ALLOC.value
         nbytes, form, label = table.nbytes.data, table.form.data, trace.label.data
-        for code, id in zip(trace.event_codes.data, _event_ids(trace), strict=True):
-            if code >= 0:
-                yield ["alloc", id, nbytes[code], *forms[form[code]], *tails[label[code]]]
+        op_of = {kind.value: op for kind, op in _OP_OF.items()}
+        for kind, row, id in _named_events(trace):
+            if kind == alloc:
+                yield ["alloc", id, nbytes[row], *forms[form[row]], *tails[label[row]]]
             else:
-                yield ["trim" if code == TRIM else "free", id, *blank]
+                yield [op_of[kind], id, *blank]
 
-    writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(names)
-    writer.writerows(events())
+    with csv_writer(path) as writer:
+        writer.writerow(names)
+        writer.writerows(rows())
 
 
-def _form_cells(form: Form) -> list[str]:
+def label_cell(label: str) -> str:
+    return protect_cell(" ".join(label.splitlines()))
+
+
+def form_cells(form: Form) -> list[str]:
+    """Its shape, dtype, scope, alignment and stream, blank where they are the default."""
     # At rank 3 every texture scope reads a shape as height, width and channels.
     image = form.image
     return [
@@ -145,18 +158,41 @@ def _form_cells(form: Form) -> list[str]:
     ]
 
 
-def _event_ids(trace: Trace) -> Iterator[str]:
-    """Each event's id. Lifetimes may share one while alive together; events may not."""
+def _named_events(trace: Trace) -> Iterator[tuple[int, int, str]]:
+    """Each kind, row and id. Lifetimes may share an id while alive together; events may not."""
     live: dict[int, str] = {}
     taken = {""}
-    for code in trace.event_codes.data:
-        if code >= 0:
-            id = cells.identifier(" ".join(str(trace.ids[code]).splitlines()))
+    alloc, free = EventKind.ALLOC.value, EventKind.FREE.value
+    for kind, row in zip(trace.events.kind.data, trace.events.row.data, strict=True):
+        if kind == alloc:
+            id = cells.identifier(" ".join(str(trace.ids[row]).splitlines()))
             while id in taken:
-                id = f"{id}#{code}"
-            taken.add(live.setdefault(code, id))
-        elif code == TRIM:
-            id = ""
+                id = f"{id}#{row}"
+            taken.add(live.setdefault(row, id))
+        elif kind == free:
+            taken.remove(id := live.pop(row))
         else:
-            taken.remove(id := live.pop(~code))
-        yield protect_cell(id)
+            id = live.get(row, "")
+        yield kind, row, protect_cell(id)
+
+
+# Overwrites are not kept: whether one is permitted depends on times, and events have only an order.
+FORMAT = Format(
+    "event CSV",
+    recognise,
+    read,
+    write,
+    keeps=frozenset(
+        {
+            Feature.LABELS,
+            Feature.NEVER_FREED,
+            Feature.ALIGNMENT,
+            Feature.IMAGES,
+            Feature.SCOPES,
+            Feature.STREAMS,
+            Feature.TRIMS,
+        }
+    ),
+    endings=(".csv", ".csv.gz"),
+    also_named=(".tsv", ".gz"),
+)

@@ -1,9 +1,8 @@
 """The lifetime CSV of MiniMalloc: one buffer to a row, alive over `[lower, upper)`.
 
-In-place overwrites for `NAME.csv` are read from `NAME.overwrites.csv`, if that lies beside it.
+In-place overwrites for `NAME.csv` are kept beside it, in `NAME.overwrites.csv`.
 """
 
-import csv
 import logging
 import os
 import re
@@ -11,7 +10,6 @@ from array import array
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
@@ -22,10 +20,14 @@ from allocators.parts.units import MAX_BYTES
 from allocators.planned import Plan
 from allocators.recording import Recording
 from harness.formats import cells
-from harness.formats.limits import MAX_EVENTS
+from harness.formats.format import Format
+from harness.formats.sink import csv_writer
 from harness.formats.source import Source, UnknownFormat
 from harness.formats.table import column_name, find_header, open_rows
 from harness.system.files import protect_cell, unprotect_cell
+from harness.traces.columns import LABEL, Interned
+from harness.traces.features import Feature
+from harness.traces.limits import MAX_EVENTS
 from harness.traces.trace import Trace, check_overwrite, encode, make_lifetimes, pack_ids
 
 _ALIASES = {"buffer": "id", "buffer_id": "id", "start": "lower", "begin": "lower", "end": "upper"}
@@ -52,10 +54,11 @@ def read(source: Source) -> Trace:
         )
     closed = "end" in header.names
     header = replace(header, names=tuple(_ALIASES.get(name, name) for name in header.names))
-    for name in (name for name in _COLUMNS[:4] if name not in header.names):
+    if missing := [name for name in _COLUMNS[:4] if name not in header.names]:
         raise InputError(
-            f"{source.name}:{header.line}: no {name!r} column; add id,lower,upper,size"
+            f"{source.name}:{header.line}: no {missing[0]!r} column; add id,lower,upper,size"
         )
+    past_end = 1 if closed else 0
 
     ids, labels, alignments = [], [], []
     lower, upper, nbytes, offsets = (array("q") for _ in range(4))
@@ -81,7 +84,7 @@ def read(source: Source) -> Trace:
                 for n, blank in ((4, 1), (5, -1))
             )
             ids.append(unprotect_cell(cells.identifier(row[0])))
-            if end + closed <= start:
+            if end + past_end <= start:
                 rule = "end must not precede the start" if closed else "upper must exceed lower"
                 raise InputError(f"buffer {ids[-1]} ends at {end} but starts at {start}; {rule}")
             if not alignment or max(end + 1, offset + size) > MAX_BYTES:
@@ -90,7 +93,7 @@ def read(source: Source) -> Trace:
                 raise InputError(f"more than {MAX_EVENTS // 2:,} buffers; split the file")
             for column, value in (
                 (lower, start),
-                (upper, end + closed),
+                (upper, end + past_end),
                 (nbytes, size),
                 (offsets, offset),
             ):
@@ -100,11 +103,12 @@ def read(source: Source) -> Trace:
 
     form, distinct = encode(alignments)
     freed = np.ones(len(ids), np.bool_)
-    table = make_lifetimes(
-        source.name, lower, upper, freed, nbytes, form, tuple(map(Form, distinct))
-    )
+    forms = tuple(Form(alignment=alignment) for alignment in distinct)
+    table = make_lifetimes(source.name, lower, upper, freed, nbytes, form, forms)
     table = _add_overwrites(source, table, ids)
-    trace = Trace(source.name, table, pack_ids(ids), *encode(labels), np.zeros(0, np.int64))
+    trace = Trace(
+        source.name, table, pack_ids(ids), columns={LABEL.name: Interned(*encode(labels))}
+    )
     planned = np.asarray(offsets)
     if len(planned) and planned.min() >= 0:
         arena = Request(int((planned + table.nbytes).max()))
@@ -152,34 +156,66 @@ def _add_overwrites(beside: Source, table: Lifetimes, ids: Sequence[str]) -> Lif
     return replace(table, overwrites=tuple(overwrites))
 
 
-def write(trace: Trace, stream: IO[str], offset: Ints | None = None) -> None:
-    """With `offset`, the file is a plan. The format has no images, streams, labels or trims."""
-    table = trace.lifetimes
-    if table.overwrites:
-        log.warning("%s: a CSV leaves out the overwrites; Parquet keeps them", trace.name)
-    ids = _written_ids(trace, plan=offset is not None)
+def check_name(trace: Trace, path: Path) -> None:
+    """Refuse a name whose file of overwrites belongs to another trace."""
+    if path.name.endswith(OVERWRITES_ENDING):
+        raise InputError(f"{path}: that ending is kept for overwrites; choose another name")
+    beside = overwrites_path(path)
+    if not os.path.lexists(beside):
+        return
+    sharers = [path.with_name(path.name.removesuffix(".gz") + end) for end in ("", ".gz")]
+    if trace.file and _is_same(overwrites_path(trace.file), beside):
+        sharers.append(trace.file)
+    if not path.exists() or any(file.exists() and not _is_same(file, path) for file in sharers):
+        raise InputError(
+            f"{path}: {beside} would be read with it; remove that or choose another name"
+        )
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    return os.path.realpath(one) == os.path.realpath(other)
+
+
+def write(trace: Trace, path: Path, offset: Ints | None = None) -> None:
+    """With `offset`, the file is a plan. The overwrites of a file that it replaces go with that."""
+    check_name(trace, path)
+    table, ids = trace.lifetimes, _written_ids(trace, plan=offset is not None)
     columns = {"lower": table.start, "upper": table.end, "size": table.nbytes}
     if any(form.alignment != 1 for form in table.forms):
         columns["alignment"] = table.alignment
     if offset is not None:
         columns["offset"] = offset
-    writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(["id", *columns])
-    writer.writerows(zip(ids, *(column.data for column in columns.values()), strict=True))
+    with csv_writer(path) as writer:  # it replaces the old file only if the overwrites are written
+        writer.writerow(["id", *columns])
+        writer.writerows(zip(ids, *(column.data for column in columns.values()), strict=True))
+        _write_overwrites(table.overwrites, ids, overwrites_path(path))
 
 
-def write_overwrites(trace: Trace, stream: IO[str]) -> None:
-    """The file that goes beside a plan."""
-    ids = _written_ids(trace, plan=True)
-    writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(_OVERWRITE_COLUMNS)
-    writer.writerows((ids[row], ids[target], at) for row, target, at in trace.lifetimes.overwrites)
+def _write_overwrites(overwrites: Sequence[Overwrite], ids: Sequence[str], path: Path) -> None:
+    if not overwrites:
+        if os.path.lexists(path):
+            path.unlink()
+        return
+    with csv_writer(path) as writer:
+        writer.writerow(_OVERWRITE_COLUMNS)
+        writer.writerows((ids[each.writer], ids[each.target], each.offset) for each in overwrites)
 
 
 def _written_ids(trace: Trace, plan: bool) -> list[str]:
-    ids = [str(id) for id in trace.ids.tolist()]
+    ids = [cells.identifier(str(id)) for id in trace.ids.tolist()]
     if plan:  # MiniMalloc splits at every comma and line end, whatever the quotes
         ids = [re.sub(r'[,"\r\n]', "_", id) for id in ids]
     if len(set(ids)) < len(ids):  # events may use an id again, and buffers may not
         ids = [f"{id}#{row}" for row, id in enumerate(ids)]
     return [protect_cell(id) for id in ids]
+
+
+FORMAT = Format(
+    "lifetime CSV",
+    recognise,
+    read,
+    write,
+    keeps=frozenset({Feature.ALIGNMENT, Feature.OVERWRITES}),
+    endings=(".csv", ".csv.gz"),
+    lifetimes=True,
+)

@@ -3,7 +3,6 @@
 import json
 import logging
 import math
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -12,22 +11,23 @@ import numpy as np
 from allocators.errors import InputError
 from allocators.lifetimes import Ints
 from allocators.parts.units import MAX_BYTES, round_up
-from harness import corpus
-from harness.engine.log import Log
-from harness.engine.result import Result
 from harness.formats import lifetime_csv
+from harness.formats.format import warn_of_loss
 from harness.formats.models import tvm
 from harness.formats.source import Source
 from harness.graphs import liveness
-from harness.loading import find_file, save
-from harness.system.files import check_folder, replacing, write_text
+from harness.system.files import check_folder, write_text
+from harness.traces.features import Feature
 from harness.traces.trace import Trace
+
+_PLAN_HAS_ITS_OWN = {Feature.PLACEMENTS, Feature.NEVER_FREED}
+"""A plan's placements replace any recorded ones, and its arena is held to the end."""
 
 log = logging.getLogger("allocbench")
 
 
 class _Writer(Protocol):
-    def write(self, trace: Trace, placed: Log) -> int:
+    def write(self, trace: Trace, block: Ints, offset: Ints, block_bytes: Ints) -> int:
         """Returns the bytes that the written plan reserves."""
         ...
 
@@ -37,32 +37,23 @@ class PlanFile:
 
     def __init__(self, path: Path, trace: Trace, flattened: bool = False) -> None:
         self.path = path
-        source, name = _source(trace), path.name.lower()
-        if not name.endswith((".csv", ".csv.gz", ".json")):
+        name, endings = path.name.lower(), lifetime_csv.FORMAT.endings
+        if not name.endswith((*endings, ".json")):
             raise InputError(
                 f"{path}: no plan format by that name; "
-                "end it in .csv or .csv.gz for offsets, or in .json for a TVM graph"
+                f"end it in {' or '.join(endings)} for offsets, or in .json for a TVM graph"
             )
-        _check_target(path, source.path if source else None)
+        _check_target(path, trace.file)
         self._writer: _Writer = (
-            _StorageIds(path, trace, source, flattened)
-            if name.endswith(".json")
-            else _Offsets(path, trace, source)
+            _Offsets(path, trace) if name.endswith(endings) else _StorageIds(path, trace, flattened)
         )
 
-    def write(self, row: Result) -> int:
-        """Write an `ok` row's placements, and return the bytes that they reserve as a plan."""
-        if row.detail.trace is None or row.detail.log is None:
-            raise InputError(
-                f"{self.path}: {row.allocator} does not show its placements; use another policy"
-            )
-        return self._writer.write(row.detail.trace, row.detail.log)
+    def write(self, trace: Trace, block: Ints, offset: Ints, block_bytes: Ints) -> int:
+        """Write a finished replay's placements, and return the bytes that they reserve as a plan.
 
-
-def _source(trace: Trace) -> Source | None:
-    if found := find_file(trace.name):
-        return found[0]
-    return Source(corpus.path(trace.name), trace.name) if trace.name in corpus.ORIGINS else None
+        For each row: its block, numbered by first use; its offset; and the size of that block.
+        """
+        return self._writer.write(trace, block, offset, block_bytes)
 
 
 def _check_target(path: Path, original: Path | None) -> None:
@@ -79,39 +70,26 @@ def _check_target(path: Path, original: Path | None) -> None:
 class _Offsets:
     """A lifetime CSV, and beside it the overwrites that excuse its overlaps."""
 
-    def __init__(self, path: Path, trace: Trace, source: Source | None) -> None:
+    def __init__(self, path: Path, trace: Trace) -> None:
         self._path, self._beside = path, lifetime_csv.overwrites_path(path)
-        if path.name.endswith(lifetime_csv.OVERWRITES_ENDING):
-            raise InputError(f"{path}: that ending is kept for overwrites; choose another name")
-        _check_target(self._beside, lifetime_csv.overwrites_path(source.path) if source else None)
-        if self._beside.exists() and not trace.lifetimes.overwrites:
-            raise InputError(
-                f"{path}: {self._beside} would be read with it; remove that or choose another name"
-            )
+        lifetime_csv.check_name(trace, path)
+        _check_target(self._beside, trace.file)
 
-    def write(self, trace: Trace, placed: Log) -> int:
+    def write(self, trace: Trace, block: Ints, offset: Ints, block_bytes: Ints) -> int:
         table = trace.lifetimes
-        offset = self._end_to_end(trace, placed)
-        plain = replace(trace, lifetimes=replace(table, overwrites=()))
-        save(plain, self._path, lifetimes=True, offset=offset)
+        in_arena = self._end_to_end(trace, block, offset, block_bytes)
+        lifetime_csv.write(trace, self._path, in_arena)
         if table.overwrites:
-            with (
-                replacing(self._beside) as temporary,
-                temporary.open("w", encoding="utf-8", newline="") as stream,
-            ):
-                lifetime_csv.write_overwrites(trace, stream)
             log.warning("%s: buffers may overlap as %s permits", self._path, self._beside)
-        if any(form.scope not in ("", "global") for form in table.forms):
-            log.warning("%s: a CSV has no images or scopes, so all lie in one arena", self._path)
-        return int((offset + table.nbytes).max(initial=0))
+        warn_of_loss(self._path, lifetime_csv.FORMAT, trace.features - _PLAN_HAS_ITS_OWN)
+        return int((in_arena + table.nbytes).max(initial=0))
 
-    def _end_to_end(self, trace: Trace, placed: Log) -> Ints:
+    def _end_to_end(self, trace: Trace, block: Ints, offset: Ints, block_bytes: Ints) -> Ints:
         """Each row's offset once the blocks follow one another, in order of first use."""
         table = trace.lifetimes
-        block = placed.block_numbers(table.allocation_order)
         sizes = np.zeros(block.max(initial=-1) + 1, np.int64)
         # An address range reserves nothing itself, so it ends where its last tenant does.
-        tops = np.maximum(placed.blocks.nbytes[placed.block], placed.offset + table.nbytes)
+        tops = np.maximum(block_bytes, offset + table.nbytes)
         np.maximum.at(sizes, block, tops)
         alignments = [1] * len(sizes)
         for number, alignment in zip(block.data, table.alignment.data, strict=True):
@@ -124,18 +102,19 @@ class _Offsets:
             raise InputError(
                 f"{self._path}: the blocks end to end exceed 63 bits; use a planner such as greedy"
             )
-        offset: Ints = np.array(bases, np.int64)[block] + placed.offset
-        return offset
+        in_arena: Ints = np.array(bases, np.int64)[block] + offset
+        return in_arena
 
 
 class _StorageIds:
     """The TVM graph that the trace came from, with a `storage_id` for each block."""
 
-    def __init__(self, path: Path, trace: Trace, source: Source | None, flattened: bool) -> None:
-        if source is None or trace.facts.get("format") != "TVM graph":
-            raise InputError(f"{path}: {trace.name} is no TVM graph; write offsets to a .csv")
-        if not source.path.is_file():
+    def __init__(self, path: Path, trace: Trace, flattened: bool) -> None:
+        source = Source(trace.file, trace.name) if trace.file and trace.is_model else None
+        if source and not source.path.is_file():
             raise InputError(f"{path}: a pipe cannot be read again; save the graph to a file")
+        if source is None or not tvm.recognise(source):
+            raise InputError(f"{path}: {trace.name} is no TVM graph; write offsets to a .csv")
         if flattened and trace.lifetimes.is_image.any():
             raise InputError(
                 f"{path}: the graph's textures stay images; "
@@ -144,20 +123,21 @@ class _StorageIds:
         if len(np.unique(trace.ids)) < len(trace):
             raise InputError(f"{path}: a graph holds the plan of one run; leave out --dim")
         self._path = path
-        self._document: dict[str, Any] = source.json()
+        self._document: dict[str, Any] = source.document
 
-    def write(self, trace: Trace, placed: Log) -> int:
-        for row in np.flatnonzero((placed.offset != 0) & (trace.lifetimes.nbytes > 0))[:1]:
+    def write(self, trace: Trace, block: Ints, offset: Ints, block_bytes: Ints) -> int:
+        if (inside := (offset != 0) & (trace.lifetimes.nbytes > 0)).any():
+            row = int(inside.argmax())
             raise InputError(
                 f"{self._path}: a storage_id stands for a whole block, but {trace.describe(row)} "
-                f"lies at offset {placed.offset[row]}; "
+                f"lies at offset {offset[row]}; "
                 "use texture-share, or write offsets to a .csv"
             )
-        blocks = dict(zip(map(str, trace.ids.tolist()), placed.block.tolist(), strict=True))
+        blocks = dict(zip(map(str, trace.ids.tolist()), block.tolist(), strict=True))
         document = tvm.with_storage(trace.name, self._document, blocks)
         write_text(self._path, json.dumps(document, indent=2) + "\n")
         graph = tvm.read(trace.name, document)
         recording = liveness.to_trace([graph], graph.tensors[str(trace.ids[0])].device).recording
         assert recording
         assert recording.plan
-        return sum(block.nbytes for block in recording.plan.blocks)
+        return sum(request.nbytes for request in recording.plan.blocks)

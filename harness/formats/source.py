@@ -1,45 +1,29 @@
 """A file to be read, whatever its compression and encoding."""
 
-import codecs
 import functools
 import gzip
 import io
 import json
+import logging
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
-
 from allocators.errors import InputError
-from harness.formats import limits
-from harness.traces.trace import Trace
+from harness.formats.encoding import WINDOWS, encoding_of, whole_characters
+from harness.graphs.dims import DimValues
+from harness.traces import limits
 
 _HEAD_BYTES = 1 << 16
 _CHUNK_BYTES = 1 << 18
-_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
-_NOT_STRUCTURE = bytes(sorted(set(range(256)) - set(b'"[]{}')))
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+
+log = logging.getLogger("allocbench")
 
 
 class UnknownFormat(InputError):
     """The file is no trace at all, as opposed to a damaged one."""
-
-
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return bytes(error.object[error.start : error.end]).decode("cp1252", "replace"), error.end
-
-
-# Spreadsheets on Windows still save in this encoding. Only ids and labels can be affected.
-codecs.register_error("allocbench.cp1252", _as_windows_1252)
 
 
 def _whole_if_possible(text: str) -> float:
@@ -48,7 +32,7 @@ def _whole_if_possible(text: str) -> float:
     return int(number) if number.is_integer() and abs(number) <= 2**53 else number
 
 
-class _PastLimit(Exception):
+class PastLimit(Exception):
     """Not an `InputError`, so that readers let it reach the `Source`, which names the file."""
 
 
@@ -80,12 +64,12 @@ class _Inflated(io.RawIOBase):
         count = self._stream.readinto(memoryview(buffer)[:_CHUNK_BYTES])
         total = self._stream.tell()
         if total > limits.MAX_DECOMPRESSED_BYTES:
-            raise _PastLimit(
+            raise PastLimit(
                 f"decompresses to more than the limit of {limits.MAX_DECOMPRESSED_BYTES:,} bytes; "
                 "record a shorter run"
             )
         if total > max(limits.EXPANSION_GRACE_BYTES, limits.MAX_EXPANSION * self._packed.tell()):
-            raise _PastLimit(
+            raise PastLimit(
                 f"expands beyond the limit of {limits.MAX_EXPANSION} times its size; "
                 "if it really is a trace, decompress it first"
             )
@@ -107,7 +91,7 @@ class _ShortLines(io.RawIOBase):
         last = max(chunk.rfind(b"\n"), chunk.rfind(b"\r"))
         self._line_bytes = len(chunk) - last - 1 + (self._line_bytes if last < 0 else 0)
         if self._line_bytes > limits.MAX_LINE_BYTES:
-            raise _PastLimit(
+            raise PastLimit(
                 f"a line is longer than the limit of {limits.MAX_LINE_BYTES:,} bytes; "
                 "check that it is the right file"
             )
@@ -115,52 +99,12 @@ class _ShortLines(io.RawIOBase):
         return len(chunk)
 
 
-class JsonStream:
-    """JSON as UTF-8, within the limits on nesting and on the length of a value."""
-
-    def __init__(self, text: IO[str]) -> None:
-        self._text = text
-        self._depth = self._quotes = self._value_bytes = 0
-        self._escape = self._tail = b""
-
-    def read(self, size: int = _CHUNK_BYTES) -> bytes:
-        chunk = self._text.read(size).encode("utf-8", "replace")
-        # ijson's C parser crashes the process on an integer that Python refuses to convert.
-        digits = self._tail + chunk.translate(_DIGITS_AS_ZERO)
-        self._tail = digits[-limits.MAX_JSON_DIGITS :]
-        if b"0" * (limits.MAX_JSON_DIGITS + 1) in digits:
-            raise _PastLimit(
-                f"its JSON holds an absurd number, past the limit of {limits.MAX_JSON_DIGITS:,} "
-                "digits; check that it is the right file"
-            )
-        plain = (self._escape + chunk).replace(b"\\\\", b"").replace(b'\\"', b"")
-        self._escape = b"\\" if plain.endswith(b"\\") else b""
-        marks = np.frombuffer(plain.translate(None, _NOT_STRUCTURE), np.uint8)
-        quotes = marks == ord('"')
-        brackets = marks[~quotes & ((self._quotes + np.cumsum(quotes)) % 2 == 0)]
-        steps = np.where((brackets == ord("[")) | (brackets == ord("{")), 1, -1)
-        if self._depth + np.cumsum(steps).max(initial=0) > limits.MAX_JSON_DEPTH:
-            raise _PastLimit(
-                f"its JSON is nested too deeply, past the limit of {limits.MAX_JSON_DEPTH} levels; "
-                "check that it is the right file"
-            )
-        self._depth += int(steps.sum())
-        self._quotes += int(quotes.sum())
-        self._value_bytes = 0 if quotes.any() or len(brackets) else self._value_bytes + len(chunk)
-        if self._value_bytes > limits.MAX_LINE_BYTES:
-            raise _PastLimit(
-                f"a JSON value is longer than the limit of {limits.MAX_LINE_BYTES:,} bytes; "
-                "check that it is the right file"
-            )
-        return chunk
-
-
-def _read_whole(stream: IO[bytes] | JsonStream) -> bytes:
+def _read_whole(stream: IO[bytes]) -> bytes:
     content = io.BytesIO()
     while chunk := stream.read(_CHUNK_BYTES):
         content.write(chunk)
         if content.tell() > limits.MAX_IN_MEMORY_BYTES:
-            raise _PastLimit(
+            raise PastLimit(
                 f"more than the limit of {limits.MAX_IN_MEMORY_BYTES:,} bytes to hold in memory; "
                 "save a pipe's content to a file, or record a shorter run"
             )
@@ -168,11 +112,19 @@ def _read_whole(stream: IO[bytes] | JsonStream) -> bytes:
 
 
 class Source:
-    def __init__(self, path: Path, name: str | None = None, device: str | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        name: str | None = None,
+        device: str | None = None,
+        dims: DimValues | None = None,
+    ) -> None:
         self.path = path
+        self.name = name or str(path)
         self.device = device
         """The one to read, where the file holds several."""
-        self.name = name or str(path)
+        self.dims = dims or {}
+        """The values of a model's symbolic dimensions."""
 
     @functools.cached_property
     def _piped(self) -> bytes | None:
@@ -189,7 +141,7 @@ class Source:
                 compressed = raw.read(2) == b"\x1f\x8b"
                 raw.seek(0)
                 yield io.BufferedReader(_Inflated(raw), _HEAD_BYTES) if compressed else raw
-        except _PastLimit as error:
+        except PastLimit as error:
             raise InputError(f"{self.name}: {error}") from None
         except (gzip.BadGzipFile, zlib.error, EOFError):
             raise InputError(
@@ -200,17 +152,34 @@ class Source:
             raise InputError(f"{self.name}: cannot be read: {reason}; check the path") from None
 
     @contextmanager
-    def text(self) -> Iterator[IO[str]]:
+    def text(self, errors: str = "strict") -> Iterator[IO[str]]:
+        """A table or a log, line by line. Unless `errors` says otherwise, no byte is guessed at."""
+        encoding = encoding_of(self._telling_sample())
+        if encoding == WINDOWS:
+            log.warning(
+                "%s: not UTF-8, so read as Windows-1252; if its names look wrong, save it as UTF-8",
+                self.name,
+            )
         with self.binary() as stream:
-            yield self._decoded(io.BufferedReader(_ShortLines(stream), _HEAD_BYTES))
+            lines = io.BufferedReader(_ShortLines(stream), _HEAD_BYTES)
+            try:
+                yield io.TextIOWrapper(lines, encoding, errors, newline="")
+            except UnicodeDecodeError as error:
+                raise self._undecodable(error) from None
 
-    @contextmanager
-    def json_stream(self) -> Iterator[JsonStream]:
+    def _telling_sample(self) -> bytes:
+        """The head, and the first stretch that is not ASCII, however late that comes."""
         with self.binary() as stream:
-            yield JsonStream(self._decoded(stream))
+            while (chunk := stream.read(_HEAD_BYTES)) and chunk.isascii():
+                pass
+            chunk += _whole(stream.read(_HEAD_BYTES))
+        return self.head + chunk if self.head.isascii() else chunk
 
-    def _decoded(self, stream: IO[bytes]) -> IO[str]:
-        return io.TextIOWrapper(stream, self._encoding, "allocbench.cp1252", newline="")
+    def _undecodable(self, error: UnicodeDecodeError) -> InputError:
+        near = bytes(error.object[max(error.start - 20, 0) : error.end])
+        return InputError(
+            f"{self.name}: its encoding is unknown or mixed, at {near!r}; save it as UTF-8"
+        )
 
     @functools.cached_property
     def head(self) -> bytes:
@@ -219,25 +188,31 @@ class Source:
             return stream.read(_HEAD_BYTES)
 
     @functools.cached_property
+    def head_encoding(self) -> str:
+        return encoding_of(_whole(self.head))
+
+    @functools.cached_property
     def head_text(self) -> str:
-        return self.head.decode(self._encoding, "allocbench.cp1252")
+        """Good enough to recognise a format by, whatever the file holds."""
+        return self.head.decode(self.head_encoding, "replace")
 
     @property
-    def _encoding(self) -> str:
-        for mark, encoding in _BOMS:
-            if self.head.startswith(mark):
-                return encoding
-        even, odd = self.head[0:256:2], self.head[1:256:2]
-        for high, low, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-            if high.count(0) > len(high) / 2 > low.count(0):
-                return encoding
-        return "utf-8-sig"
+    def is_json(self) -> bool:
+        """Whether it begins as a JSON object does."""
+        return self.head_text.lstrip().startswith("{")
+
+    @functools.cached_property
+    def document(self) -> Any:
+        """The JSON object, parsed once for every format that looks at it; else None."""
+        return self.json() if self.is_json else None
 
     def json(self) -> Any:
-        with self.json_stream() as stream:
-            text = _read_whole(stream).decode()
+        with self.binary() as stream:
+            content = _read_whole(stream)
         try:
-            return json.loads(text, parse_float=_whole_if_possible)
+            return json.loads(content, parse_float=_whole_if_possible)
+        except UnicodeDecodeError as error:
+            raise self._undecodable(error) from None
         except json.JSONDecodeError as error:
             raise InputError(
                 f"{self.name}:{error.lineno}: not valid JSON at column {error.colno} "
@@ -250,5 +225,6 @@ class Source:
             ) from None
 
 
-Reader = tuple[Callable[[Source], bool], Callable[[Source], Trace]]
-"""Whether a file is in the format, judged by its head; and its reader."""
+def _whole(chunk: bytes) -> bytes:
+    """Only a full chunk can have been cut in the middle of a character."""
+    return whole_characters(chunk) if len(chunk) == _HEAD_BYTES else chunk

@@ -30,6 +30,8 @@ class Header:
 
 def find_header(source: Source, wanted: Callable[[Collection[str]], bool]) -> Header | None:
     """The first line near the top whose column names are `wanted`. Lines above it are a title."""
+    if source.is_json:
+        return None
     lines = itertools.islice(io.StringIO(source.head_text, newline=""), _MOST_TITLE_LINES)
     for number, line in enumerate(lines, start=1):
         for delimiter in filter(line.__contains__, _DELIMITERS):
@@ -41,7 +43,7 @@ def find_header(source: Source, wanted: Callable[[Collection[str]], bool]) -> He
 
 def column_name(cell: str) -> str:
     """`Size`, ` size ` and `Size (bytes)` name one column. `Size (KiB)` does not."""
-    name = cell.replace("\ufeff", "").strip().removeprefix("#").strip().lower()
+    name = cell.strip().removeprefix("#").strip().lower()
     return re.sub(r"[\s_]*[(\[]?bytes[)\]]?$", "", name) if name.startswith("size") else name
 
 
@@ -54,7 +56,7 @@ def open_rows(source: Source, header: Header, columns: Sequence[str]) -> Iterato
     pick = column_picker(f"{source.name}:{header.line}", header.names, columns)
     width = max(index for index, name in enumerate(header.names) if name) + 1
     # Where the first column is free text, `#` may simply begin a value.
-    text_first = header.names[0] in ("id", "label") or header.names[0] not in columns
+    text_first = header.names[0] in ("id", "label", "writer") or header.names[0] not in columns
     with source.text() as stream:
         body = itertools.chain(itertools.islice(stream, header.line, None), ["\n"])
         reader = csv.reader(body, delimiter=header.delimiter, skipinitialspace=True)

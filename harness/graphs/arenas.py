@@ -15,7 +15,7 @@ from harness.system.collector import collector_paused
 from harness.traces.trace import Trace
 
 
-class Buffer(NamedTuple):
+class DemandedBuffer(NamedTuple):
     label: str
     lower: int
     upper: int
@@ -24,27 +24,27 @@ class Buffer(NamedTuple):
     """Whether it comes from the dynamic allocator, outside the arena."""
 
 
-class Call(NamedTuple):
+class OperatorCall(NamedTuple):
     """An operator at its step."""
 
     operator: Operator
     step: int
     dynamic: bool
 
-    def workspace(self, algorithm: Algorithm) -> Buffer:
+    def workspace(self, algorithm: Algorithm) -> DemandedBuffer:
         label = f"{self.operator.name}: {algorithm.name} workspace"
         request = Request(algorithm.workspace_bytes)
-        return Buffer(label, self.step, self.step + 1, request, self.dynamic)
+        return DemandedBuffer(label, self.step, self.step + 1, request, self.dynamic)
 
 
 @dataclass
 class Demand:
-    buffers: list[Buffer] = field(default_factory=list)
+    buffers: list[DemandedBuffer] = field(default_factory=list)
     """Tensors and mandatory workspaces."""
-    calls: list[Call] = field(default_factory=list)
+    calls: list[OperatorCall] = field(default_factory=list)
     """The operators that choose among algorithms."""
 
-    def with_workspaces(self, chosen: Iterable[Algorithm]) -> list[Buffer]:
+    def with_workspaces(self, chosen: Iterable[Algorithm]) -> list[DemandedBuffer]:
         """Every buffer, given one algorithm for each call."""
         return [*self.buffers, *(c.workspace(a) for c, a in zip(self.calls, chosen, strict=True))]
 
@@ -55,11 +55,13 @@ def demands(graph: Graph) -> dict[str, Demand]:
     for name, tensor, lower, upper in spans(graph):
         if tensor.request:
             flat = Request(tensor.request.nbytes, tensor.request.alignment)
-            buffer = Buffer(name, lower, upper, flat, tensor.data_dependent)
+            buffer = DemandedBuffer(name, lower, upper, flat, tensor.data_dependent)
             devices[tensor.device].buffers.append(buffer)
     for step, operator in enumerate(graph.operators):
         device = device_of(graph, operator)
-        call = Call(operator, step, any(graph.tensors[n].data_dependent for n in operator.outputs))
+        call = OperatorCall(
+            operator, step, any(graph.tensors[n].data_dependent for n in operator.outputs)
+        )
         if operator.workspace_bytes:
             mandatory = Algorithm("mandatory", operator.workspace_bytes)
             devices[device].buffers.append(call.workspace(mandatory))
@@ -69,7 +71,7 @@ def demands(graph: Graph) -> dict[str, Demand]:
 
 
 @collector_paused()
-def as_trace(name: str, buffers: Iterable[Buffer]) -> Trace:
+def as_trace(name: str, buffers: Iterable[DemandedBuffer]) -> Trace:
     """The buffers that are not empty, in the order in which MegEngine submits them."""
     kept = sorted((b for b in buffers if b.request.nbytes), key=lambda b: (b.lower, b.upper))
     rows = ((b.lower, b.upper, b.request) for b in kept)
@@ -77,7 +79,7 @@ def as_trace(name: str, buffers: Iterable[Buffer]) -> Trace:
 
 
 @collector_paused()
-def arena_bytes(name: str, buffers: Iterable[Buffer]) -> int:
+def arena_bytes(name: str, buffers: Iterable[DemandedBuffer]) -> int:
     """The size of the pushdown plan for the buffers that are not dynamic."""
     trace = as_trace(name, (buffer for buffer in buffers if not buffer.dynamic))
     return sum(block.nbytes for block in Pushdown().plan(trace.lifetimes, Limits()).blocks)

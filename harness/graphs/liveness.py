@@ -10,7 +10,7 @@ from allocators.lifetimes import Form
 from allocators.parts.extents import enlarged
 from allocators.planned import Plan
 from allocators.recording import Recording
-from harness.graphs.model import Graph, Tensor
+from harness.graphs.model import Graph, GraphTensor
 from harness.graphs.spans import Span, bases, spans
 from harness.traces.builder import TraceBuilder
 from harness.traces.device_choice import choose_device
@@ -30,17 +30,21 @@ def to_trace(runs: Sequence[Graph], device: str | None = None) -> Trace:
         for name in survivors if graph is not runs[-1] else ():
             builder.free(name)
 
-    fixed = (first.tensors[n] for n in (*first.constants, *first.inputs * first.fixed_inputs))
+    fixed = (first.tensors[n] for n in (*first.constants, *_fixed_inputs(first)))
     trace = builder.build(
         first.name,
         fixed_bytes=sum(t.request.nbytes for t in fixed if t.request and t.device == device),
         unknown_size_skipped=len(_unsized(first)),
     )
-    return replace(trace, recording=None if runs[1:] else _recording(tensors))
+    return replace(trace, recording=None if runs[1:] else _recording(tensors), is_model=True)
+
+
+def _fixed_inputs(graph: Graph) -> tuple[str, ...]:
+    return graph.inputs if graph.fixed_inputs else ()
 
 
 def _traced(graph: Graph) -> list[Span]:
-    fixed = set(graph.inputs * graph.fixed_inputs)
+    fixed = set(_fixed_inputs(graph))
     return [span for span in spans(graph) if span.name not in fixed]
 
 
@@ -50,12 +54,16 @@ def _unsized(graph: Graph) -> list[str]:
 
 def report_unsized(graph: Graph) -> list[str]:
     if names := _unsized(graph):
-        listed = ", ".join(names[:5]) + f" and {len(names) - 5:,} more" * (len(names) > 5)
+        listed = ", ".join(names[:5])
+        if len(names) > 5:
+            listed += f" and {len(names) - 5:,} more"
         log.warning("%s: leaving out tensors whose size cannot be inferred: %s", graph.name, listed)
     return names
 
 
-def _add_run(builder: TraceBuilder, graph: Graph, device: str) -> tuple[list[Tensor], list[str]]:
+def _add_run(
+    builder: TraceBuilder, graph: Graph, device: str
+) -> tuple[list[GraphTensor], list[str]]:
     """Returns the tensors in the order allocated, and those still live at the end."""
     owners = bases(graph)
     # The use by a graph output is never subtracted, so outputs live to the end.
@@ -84,7 +92,7 @@ def _add_run(builder: TraceBuilder, graph: Graph, device: str) -> tuple[list[Ten
     return tensors, list(live)
 
 
-def _recording(tensors: Sequence[Tensor]) -> Recording | None:
+def _recording(tensors: Sequence[GraphTensor]) -> Recording | None:
     """The compiler's plan: a block is as large as its largest tenant, on each axis for an image."""
     blocks: dict[int | None, Request] = {}
     for tensor in tensors:

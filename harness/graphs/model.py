@@ -11,7 +11,7 @@ Dims = Mapping[str, int]
 
 
 @dataclass(frozen=True)
-class Tensor:
+class GraphTensor:
     request: Request | None
     """None if its size cannot be inferred. Such a tensor is reported, and left out of sums."""
     device: str = ""
@@ -68,7 +68,7 @@ class Graph:
     """Make one with `harness.graphs.ordering.checked`, which sorts and validates it."""
 
     name: str
-    tensors: Mapping[str, Tensor]
+    tensors: Mapping[str, GraphTensor]
     operators: tuple[Operator, ...]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]

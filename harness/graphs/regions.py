@@ -14,7 +14,7 @@ log = logging.getLogger("allocbench")
 
 
 @dataclass(frozen=True)
-class Step:
+class GraphStep:
     """One call by the host: a host operator, or a region."""
 
     call: Operator
@@ -45,11 +45,11 @@ def assign_backends(graph: Graph, settings: Iterable[str]) -> Graph:
     return replace(graph, operators=tuple(operators))
 
 
-def unmerged(graph: Graph) -> list[Step]:
-    return [Step(operator, (operator,)) for operator in graph.operators]
+def unmerged(graph: Graph) -> list[GraphStep]:
+    return [GraphStep(operator, (operator,)) for operator in graph.operators]
 
 
-def merge(graph: Graph) -> tuple[Graph, list[Step]]:
+def merge(graph: Graph) -> tuple[Graph, list[GraphStep]]:
     """The host's graph after merging, and its steps in execution order."""
     from harness.graphs.grouping import group_operators  # it loads numba, which is slow
 
@@ -73,7 +73,7 @@ def merge(graph: Graph) -> tuple[Graph, list[Step]]:
     for number in _schedule(members, owner):
         group = members[number]
         if group[0].backend is None or group[0].kind == "tuple":
-            steps.append(Step(replace(group[0], backend=None), tuple(group)))
+            steps.append(GraphStep(replace(group[0], backend=None), tuple(group)))
         else:
             steps.append(_region(graph, group, tuple(results[number]), names))
     return replace(graph, operators=tuple(step.call for step in steps), constant_steps={}), steps
@@ -104,7 +104,7 @@ def _schedule(members: dict[int, list[Operator]], owner: dict[str, int]) -> Iter
 
 def _region(
     graph: Graph, group: Sequence[Operator], outputs: tuple[str, ...], names: "_Names"
-) -> Step:
+) -> GraphStep:
     made = dict.fromkeys(name for member in group for name in member.outputs)
     values = dict.fromkeys(name for m in group for name in m.inputs if name not in made)
     shapes = [n for m in group for n in m.shape_inputs if n not in made and n not in values]
@@ -112,7 +112,7 @@ def _region(
     inside = Graph(graph.name, tensors, tuple(group), (*values, *shapes), outputs)
     name = names.of(inside)
     call = Operator(name, tuple(values), outputs, name, False, tuple(shapes), group[0].backend)
-    return Step(call, tuple(group), computed_peak(inside, without=outputs))
+    return GraphStep(call, tuple(group), computed_peak(inside, without=outputs))
 
 
 class _Names:

@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
-from harness.graphs.model import Graph, Tensor
+from harness.graphs.model import Graph, GraphTensor
 
 
 class Span(NamedTuple):
     """A tensor that owns memory, alive over the steps `[lower, upper)`."""
 
     name: str
-    tensor: Tensor
+    tensor: GraphTensor
     lower: int
     upper: int
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from allocators.errors import InputError
+from allocators.errors import at
 from harness.graphs.algorithms import allowed
-from harness.graphs.arenas import Call, Demand, arena_bytes, as_trace, demands
+from harness.graphs.arenas import Demand, OperatorCall, arena_bytes, as_trace, demands
 from harness.graphs.model import Algorithm, Graph
 from harness.traces.trace import Trace
 
@@ -103,15 +103,13 @@ class Compilation:
     def _plan(self, name: str, device: str, demand: Demand) -> DevicePlan:
         first = arena_bytes(name, demand.buffers)
         bound = self._bound(name, device, first)
-        try:
+        with at(name):
             options = [
                 allowed(
                     call.operator, call.operator.workspace_limit, None if call.dynamic else bound
                 )
                 for call in demand.calls
             ]
-        except InputError as error:
-            raise InputError(f"{name}: {error}") from None
 
         @functools.cache
         def arena(chosen: Chosen) -> int:
@@ -156,7 +154,9 @@ class Compilation:
 
 
 def _step_down(
-    calls: Sequence[Call], options: Sequence[Sequence[Algorithm]], fits: Callable[[Chosen], bool]
+    calls: Sequence[OperatorCall],
+    options: Sequence[Sequence[Algorithm]],
+    fits: Callable[[Chosen], bool],
 ) -> Chosen:
     """Bisect for a lower limit that fits, or else give every call its smallest workspace.
 

@@ -1,1 +1,1 @@
-"""Tracking across commits, with asv."""
+"""The two modules that asv loads by their paths, which therefore never move."""

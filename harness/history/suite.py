@@ -107,7 +107,9 @@ def _measure(replay: Callable[..., Any], spec: str, opencl: bool) -> Figures:
     while len(times) < _MOST_REPLAYS and (
         len(times) < _LEAST_REPLAYS or time.perf_counter() < deadline
     ):
-        times.append(replay(spec).seconds)
+        if isinstance(again := _attempt(replay, spec), str | None):
+            return {"otherwise": again}
+        times.append(again.seconds)
         references.append(_reference_seconds())
     real = _attempt(replay, spec, device="opencl") if opencl else None
     return {
@@ -132,7 +134,7 @@ def _attempt(replay: Callable[..., Any], spec: str, **options: Any) -> Any:
         return None
     if result.outcome in ("ok", "unsupported"):
         return result if result.outcome == "ok" else None
-    return f"{spec} is {result.outcome}: {result.message}"
+    return f"{spec} on {result.trace} is {result.outcome}: {result.message}"
 
 
 def _reference_seconds() -> float:

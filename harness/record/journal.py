@@ -1,12 +1,15 @@
 """An event CSV written as the events happen, so that it outlives a crash."""
 
+import csv
+import io
 import itertools
 import logging
 import os
 from pathlib import Path
 
 from allocators.api import Image
-from harness.system.files import protect_cell
+from allocators.lifetimes import Form
+from harness.formats.event_csv import form_cells, label_cell
 
 HEADER = "op,id,size,shape,dtype,scope,label\n"
 
@@ -26,11 +29,11 @@ class Journal:
         self._write(HEADER)
 
     def alloc(self, nbytes: int, image: Image | None, label: str) -> int:
-        id, form = next(self._ids), ",,"
-        if image:
-            form = f"{image.height}x{image.width}x{image.channels},{image.dtype},global.texture"
-        cell = protect_cell(" ".join(label.splitlines())).replace('"', '""')
-        self._write(f'alloc,{id},{nbytes},{form},"{cell}"\n')
+        id, line = next(self._ids), io.StringIO()
+        form = Form(image=image, scope="global.texture") if image else Form()
+        row = ["alloc", id, nbytes, *form_cells(form)[:3], label_cell(label)]
+        csv.writer(line, lineterminator="\n").writerow(row)
+        self._write(line.getvalue())
         return id
 
     def free(self, id: int) -> None:
@@ -47,7 +50,7 @@ class Journal:
         if self._file.closed or os.getpid() != self._process:
             return
         try:
-            self._file.write(line.encode(errors="replace"))
+            self._file.write(line.encode(errors="backslashreplace"))
         except ValueError:  # another thread ended the recording just now
             return
         except OSError as error:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from allocators.errors import InputError
-from harness.record.signals import undisturbed
+from harness.system.signals import undisturbed
 
 
 def check(device: str | None) -> None:

@@ -14,8 +14,7 @@ from types import FrameType, ModuleType
 
 from allocators.errors import InputError
 from harness.record import opencl, pytorch
-from harness.record.signals import STOPS, unwinding
-from harness.system.signals import handling
+from harness.system.signals import STOPS, handling, unwinding
 
 _ECHO_SECONDS = 0.25
 

@@ -8,15 +8,16 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from allocators.errors import InputError
-from harness.loading import load, save
+from harness.formats import save, writer_for
+from harness.loading import load
 from harness.record import journal, opencl, pytorch
-from harness.record.signals import undisturbed, unwinding
 from harness.system.files import check_folder
+from harness.system.signals import undisturbed, unwinding
 
 log = logging.getLogger("allocbench")
 
 
-class Recording:
+class RecordingSession:
     """Its raw file lies beside the output, and is a trace in itself if a crash leaves it there."""
 
     def __init__(
@@ -25,8 +26,7 @@ class Recording:
         self._name = name = os.fspath(path)
         self._path = Path(name).absolute()  # the program may change directory
         self._torch, self._device = torch, device
-        if not name.lower().endswith((".csv", ".csv.gz", ".parquet")):
-            raise InputError(f"{name}: no format by that name; end it in .csv, .csv.gz or .parquet")
+        writer_for(name)
         if torch:
             pytorch.check(device)
         self.raw = self._path.with_name(f"allocbench-{secrets.token_hex(4)}.partial")
@@ -68,7 +68,7 @@ class Recording:
 
 def record_opencl(path: str | os.PathLike[str]) -> AbstractContextManager[None]:
     """Record pyopencl's allocations in a `with` block, and write them however it ends."""
-    recording = Recording(path)
+    recording = RecordingSession(path)
     return _recorded(recording, opencl.capture(recording.raw))
 
 
@@ -80,12 +80,12 @@ def record_torch(
     `device` is `cpu`, `cuda`, `cuda:N` or a `torch.device`; by default CUDA if there is one.
     """
     name = None if device is None else str(device)
-    recording = Recording(path, torch=True, device=name)
+    recording = RecordingSession(path, torch=True, device=name)
     return _recorded(recording, pytorch.capture(recording.raw, name))
 
 
 @contextmanager
-def _recorded(recording: Recording, capture: AbstractContextManager[None]) -> Iterator[None]:
+def _recorded(recording: RecordingSession, capture: AbstractContextManager[None]) -> Iterator[None]:
     started, failed = False, True
     try:
         with unwinding(), capture:

@@ -1,1 +1,1 @@
-"""Tables, plots and pages. Nothing here prints."""
+"""`Document`, and its rendering for a terminal, Markdown, a page or a notebook. Nothing prints."""

@@ -1,88 +1,112 @@
-"""Tables for a terminal of 100 columns."""
+"""A Document for a terminal of 100 columns. The findings come last, where they stay in view."""
 
+import io
 from collections.abc import Iterator, Sequence
 
 from rich import box
 from rich.cells import cell_len
-from rich.console import RenderableType
+from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from harness.engine.result import Result
-from harness.report import tables
+from harness.report.document import Copyable, Document, Lines, Part, Section, Sentence, Table, Tone
 from harness.report.text import printable
-from harness.workflows.compare import ranking
 
 WIDTH = 100
 
-_MARKS = {
-    "best": ("*", "best: least reserved, then fewest calls"),
-    "best reuse": ("+", "best that reuses blocks"),
-    "foresight": ("f", "had foresight"),
+_STYLES = {
+    Tone.PLAIN: "",
+    Tone.STRONG: "bold",
+    Tone.FAINT: "dim",
+    Tone.WARNING: "yellow",
+    Tone.FAULT: "red",
 }
-_STYLES = {"ok": "", "unsupported": "dim", "oom": "yellow", "invalid": "red", "error": "red"}
 
 
-def line(content: str, style: str = "") -> Text:
-    return Text(printable(content), style)
+def render(document: Document, styled: bool = False) -> str:
+    """With `styled`, in colour if standard output is a terminal that has it."""
+    console = Console(width=WIDTH, highlight=False, file=None if styled else io.StringIO())
+    console.is_jupyter = False
+    series = [part for part in document.walk() if isinstance(part, Table) and part.in_series]
+
+    def printed(*renderables: RenderableType) -> str:
+        with console.capture() as captured:
+            for renderable in renderables:
+                console.print(renderable)
+        return "".join(f"{line.rstrip()}\n" for line in captured.get().splitlines())
+
+    paragraphs = [printed(*each) for part in document.parts for each in _paragraphs(part, series)]
+    paragraphs.append(printed(*(_line(note, "dim") for note in document.notes)))
+    for finding in document.findings:
+        if isinstance(finding, Copyable):
+            paragraphs[-1] += f"    {printable(finding.text)}\n"
+        else:
+            paragraphs.append(printed(_line(finding.text, _STYLES[finding.tone])))
+    return "\n".join(filter(None, paragraphs))
 
 
-def plain_table(table: tables.Table) -> RichTable:
+def _line(content: object, style: str = "") -> Text:
+    return Text(printable(str(content)), style)
+
+
+def _paragraphs(part: Part, series: Sequence[Table]) -> Iterator[list[RenderableType]]:
+    if not isinstance(part, Section):
+        yield list(_shown(part, series))
+    elif any(isinstance(inner, Section) for inner in part.parts):
+        yield [_line(part.title, "bold underline")]
+        for inner in part.parts:
+            yield from _paragraphs(inner, series)
+    else:
+        title = _line(part.title, "bold")
+        if part.caption:
+            title = Text.assemble(title, _line(f": {part.caption}"))
+        yield [title, *(shown for inner in part.parts for shown in _shown(inner, series))]
+
+
+def _shown(part: Part, series: Sequence[Table]) -> Iterator[RenderableType]:
+    if isinstance(part, Table):
+        yield _in_series(part, series) if part.in_series else _ruled(part)
+    elif isinstance(part, Sentence):
+        yield Padding(_line(part.text, _STYLES[part.tone]), (0, 0, 0, 4), expand=False)
+    elif isinstance(part, Lines):
+        yield from map(_line, part.texts)
+    elif isinstance(part, Copyable):
+        yield Padding(_line(part.text), (0, 0, 0, 4), expand=False)
+
+
+def _ruled(table: Table) -> RichTable:
     shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index, (name, figure) in enumerate(zip(table.header, table.figures, strict=False)):
+    for column, (name, figure) in enumerate(zip(table.header, table.figures, strict=True)):
         # Short columns keep their width, so that only prose is wrapped.
-        brief = max(cell_len(row[index]) for row in table.rows) <= 28
-        shown.add_column(
-            name, justify="right" if figure else "left", overflow="fold", no_wrap=brief
-        )
-    for row in table.rows:
-        shown.add_row(*map(line, row))
+        brief = _widest([table], column) <= 28
+        justify = "right" if figure else "left"
+        shown.add_column(_line(name), justify=justify, overflow="fold", no_wrap=brief)  # type: ignore[arg-type]
+    return _filled(shown, table)
+
+
+def _in_series(table: Table, series: Sequence[Table]) -> RichTable:
+    """The widest column of text gives way where the line is too long."""
+    alike = [other for other in series if other.header == table.header]
+    columns = range(len(table.header))
+    widths = [max(_widest(alike, n), cell_len(table.header[n])) for n in columns]
+    figures = [any(other.figures[n] for other in alike) for n in columns]
+    prose = max(columns, key=lambda n: (not figures[n], widths[n]))
+    excess = sum(widths) + 2 * (len(widths) - 1) - WIDTH
+    widths[prose] = min(widths[prose], max(widths[prose] - excess, 8))
+    shown = RichTable(box=None, padding=(0, 0, 0, 2), pad_edge=False, header_style="dim")
+    for name, width, figure in zip(table.header, widths, figures, strict=True):
+        justify = "right" if figure else "left"
+        shown.add_column(_line(name), width=width, justify=justify, overflow="fold")  # type: ignore[arg-type]
+    return _filled(shown, table)
+
+
+def _widest(tables: Sequence[Table], column: int) -> int:
+    cells = (printable(str(row[column])) for table in tables for row in table.rows)
+    return max(map(cell_len, cells), default=0)
+
+
+def _filled(shown: RichTable, table: Table) -> RichTable:
+    for index, row in enumerate(table.rows):
+        shown.add_row(*map(_line, row), style=_STYLES[table.tones[index]] if table.tones else "")
     return shown
-
-
-def comparison(rows: Sequence[Result]) -> Iterator[RenderableType]:
-    """A table for each device and trace, all with the same columns, and then a legend."""
-    parts = tables.waste_parts(rows)
-    widths = {name: len(name) for name in ("policy", *tables.figures(rows[0], parts))}
-    for row in rows:
-        for name, cell in _cells(row, parts).items():
-            widths[name] = max(widths[name], cell_len(cell))
-    others = sum(width + 2 for name, width in widths.items() if name != "policy")
-    widths["policy"] = min(widths["policy"], max(WIDTH - others - 4, 8))
-
-    device, used = None, set()
-    for group in ranking.by_trace(rows):
-        if group[0].device != device:
-            device = group[0].device
-            yield line(f"Device: {device}", "bold underline")
-            yield ""
-        yield Text.assemble(line(group[0].trace, "bold"), f": {tables.caption(group[0])}")
-        table = RichTable(box=None, padding=(0, 0, 0, 2), pad_edge=False, header_style="dim")
-        table.add_column(width=2)
-        for name, width in widths.items():
-            justify = "left" if name == "policy" else "right"
-            table.add_column(name, width=width, justify=justify, overflow="fold")  # type: ignore[arg-type]
-        for row, notes in zip(group, ranking.notes(group), strict=True):
-            used.update(notes)
-            marks = "".join(_MARKS[note][0] for note in notes)
-            style = "bold" if set(notes) - {"foresight"} else _STYLES[row.outcome]
-            table.add_row(marks.rjust(2), *map(line, _cells(row, parts).values()), style=style)
-        yield table
-        for row in group:
-            if row.message:
-                said = line(f"{row.allocator} ({row.outcome}): {row.message}", _STYLES[row.outcome])
-                yield Padding(said, (0, 0, 0, 4), expand=False)
-        yield ""
-
-    if used:
-        yield line("   ".join(" ".join(_MARKS[note]) for note in _MARKS if note in used), "dim")
-    yield line("of live: over the lower bound   of plan: over the best static plan found", "dim")
-    yield line("   ".join(f"{part}: {tables.SPLIT[part]}" for part in parts), "dim")
-
-
-def _cells(row: Result, parts: Sequence[str]) -> dict[str, str]:
-    cells = {"policy": printable(row.allocator), **tables.figures(row, parts)}
-    if row.outcome != "ok":
-        cells["reserved" if row.peak_reserved_bytes is None else "of live"] = row.outcome
-    return cells

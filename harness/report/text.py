@@ -12,10 +12,6 @@ def size(nbytes: float | None) -> str:
     return UNKNOWN if nbytes is None else format_size(nbytes)
 
 
-def signed_size(nbytes: int) -> str:
-    return "+" * (nbytes > 0) + format_size(nbytes)
-
-
 def count(number: int | None) -> str:
     return UNKNOWN if number is None else f"{number:,}"
 
@@ -40,12 +36,6 @@ def duration(seconds: float | None) -> str:
     return f"{seconds:.3g} s" if seconds < 100 else f"{seconds:.0f} s"
 
 
-def conditions(capacity: str | None, pitch: str | None) -> str:
-    """What a report's first sentence adds about the options, as they were typed."""
-    limited = f", with a capacity of {capacity}" if capacity else ""
-    return limited + (f", with images flattened to a pitch of {pitch}" if pitch else "")
-
-
 def printable(text: str) -> str:
     """Spell out line breaks and control characters, so that a name cannot steer a terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
@@ -64,11 +54,9 @@ def short_names(names: Iterable[str], width: int) -> dict[str, str]:
     return short
 
 
-def movement(before: float | str, after: float | str, in_bytes: bool) -> tuple[str, str, str]:
-    """Two exact figures, and the change between them."""
-    if isinstance(before, str) or isinstance(after, str):
-        return str(before), str(after), ""
-    sign, step = "-" if after < before else "+", abs(after - before)
-    change = f"{sign}{size(step)}" if in_bytes else f"{sign}{step:,.12g}"
-    share = f" ({sign}{100 * step / before:.3g}%)" if step < 10 * before else ""
-    return f"{before:,.0f}", f"{after:,.0f}", change + share
+def clip(name: str, width: int = 48) -> str:
+    """Drops the middle. Exported names look like paths, whose last part alone says little."""
+    name = printable(name)
+    if len(name) <= width:
+        return name
+    return f"{name[: width // 3]}\u2026{name[width // 3 + 1 - width :]}"

@@ -42,6 +42,24 @@ def check_folder(folder: Path) -> None:
         raise InputError(f"cannot write to {folder}: {nearest} is no writable folder; name another")
 
 
+def check_output(path: Path, **inputs: Path | None) -> None:
+    """Refuse a file that cannot be written, or that is one of the inputs, as in `trace=file`."""
+    check_folder(path.parent)
+    if os.path.exists(path) and not path.is_file():  # noqa: PTH110  (Path's raises for a long name)
+        raise InputError(f"cannot write {path}: it is not a regular file; choose another name")
+    for what, source in inputs.items():
+        with suppress(OSError):
+            if source and path.samefile(source):
+                raise InputError(
+                    f"{path}: that would overwrite the {what} itself; choose another name"
+                )
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8", errors="replace", newline="")

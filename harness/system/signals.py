@@ -1,13 +1,15 @@
-"""Signal handlers that last for a block."""
+"""What signals do for the length of a block."""
 
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from types import FrameType
 from typing import Any
 
 Handler = Callable[[int, FrameType | None], object] | int
+
+STOPS = (signal.SIGINT, signal.SIGTERM, *filter(None, [getattr(signal, "SIGHUP", None)]))
 
 
 @contextmanager
@@ -29,3 +31,51 @@ def handling(handler: Handler, *numbers: int) -> Iterator[None]:
 def _restore(number: int, ours: object, previous: Any) -> None:
     if signal.getsignal(number) is ours:
         signal.signal(number, previous)
+
+
+def _unwind(number: int, frame: FrameType | None) -> None:
+    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
+
+def unwinding() -> AbstractContextManager[None]:
+    """Run `finally` blocks on the signals that would end Python at once."""
+    return handling(_unwind, *(n for n in STOPS if signal.getsignal(n) is signal.SIG_DFL))
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Take every stop for Ctrl-C, and raise that even if the block swallowed it."""
+    received: list[int] = []
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    try:
+        with handling(interrupt, *STOPS):
+            yield
+    finally:
+        if received:
+            raise KeyboardInterrupt
+
+
+def undisturbed() -> AbstractContextManager[None]:
+    """Keep a second Ctrl-C from losing what is being written."""
+    return handling(lambda number, frame: None, *STOPS)
+
+
+def ignored() -> AbstractContextManager[None]:
+    """Child processes inherit this, so a second Ctrl-C cannot cut a cleanup short."""
+    return handling(signal.SIG_IGN, *STOPS)
+
+
+@contextmanager
+def deferred() -> Iterator[None]:
+    """Finish first. An exception would have `subprocess` kill git, and leave its locks behind."""
+    received: list[int] = []
+    try:
+        with handling(lambda number, _: received.append(number), *STOPS):
+            yield
+    finally:
+        if received:
+            _unwind(received[0], None)

@@ -1,1 +1,1 @@
-"""The `Trace`, and the files that hold one."""
+"""The `Trace`: its rows, columns and events, and what follows from them alone."""

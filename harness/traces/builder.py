@@ -1,13 +1,22 @@
 """Turns a stream of events into a `Trace`, keeping their exact order."""
 
+import itertools
 from array import array
 from typing import Any
 
 import numpy as np
 
 from allocators.errors import InputError
-from allocators.lifetimes import Form
-from harness.formats import limits
+from allocators.lifetimes import Form, Ints
+from harness.traces import limits
+from harness.traces.columns import (
+    COLUMNS,
+    LABEL,
+    IntegerColumn,
+    Interned,
+    RecordsColumn,
+    TextColumn,
+)
 from harness.traces.trace import Trace, make_lifetimes, pack_ids
 
 FLAT = Form()
@@ -15,6 +24,48 @@ FLAT = Form()
 
 def too_many_events() -> InputError:
     return InputError(f"more than the limit of {limits.MAX_EVENTS:,} events; record a shorter run")
+
+
+class _Texts:
+    """Gathers a `TextColumn`. Rows that were passed over are empty."""
+
+    def __init__(self) -> None:
+        self._codes = array("i")
+        self._known: dict[str, int] = {}
+
+    def put(self, row: int, text: str) -> None:
+        if len(self._codes) < row:
+            self._pad(row)
+        self._codes.append(self._known.setdefault(text, len(self._known)))
+
+    def finish(self, rows: int) -> Interned:
+        if len(self._codes) < rows:
+            self._pad(rows)
+        return Interned(np.array(self._codes, np.int32), tuple(self._known))
+
+    def _pad(self, rows: int) -> None:
+        empty = self._known.setdefault("", len(self._known))
+        self._codes.extend(itertools.repeat(empty, rows - len(self._codes)))
+
+
+class _Integers:
+    """Gathers an `IntegerColumn`. Rows that were passed over are unknown."""
+
+    def __init__(self, unknown: int) -> None:
+        self._values = array("q")
+        self._unknown = unknown
+
+    def put(self, row: int, value: int) -> None:
+        if len(self._values) < row:
+            self._pad(row)
+        self._values.append(value)
+
+    def finish(self, rows: int) -> Ints:
+        self._pad(rows)
+        return np.array(self._values, np.int64)
+
+    def _pad(self, rows: int) -> None:
+        self._values.extend(itertools.repeat(self._unknown, rows - len(self._values)))
 
 
 class TraceBuilder:
@@ -25,27 +76,53 @@ class TraceBuilder:
         self._live: dict[str, int] = {}
         self._ids: list[str] = []
         self._start, self._end, self._nbytes = array("q"), array("q"), array("q")
-        self._form, self._label = array("i"), array("i")
+        self._form = array("i")
         self._forms: dict[Form, int] = {}
-        self._labels: dict[str, int] = {}
+        self._cells: dict[str, _Texts | _Integers] = {LABEL.name: (labels := _Texts())}
+        self._put_label = labels.put
+        self._records: dict[str, list[Any]] = {}
         self._trims: list[int] = []
 
     def __len__(self) -> int:
         return len(self._ids)
 
-    def alloc(self, id: str, nbytes: int, form: Form = FLAT, label: str = "") -> None:
+    @property
+    def clock(self) -> int:
+        """The time of the next event, which is also the number of events so far."""
+        return self._clock
+
+    def alloc(self, id: str, nbytes: int, form: Form = FLAT, label: str = "", **cells: Any) -> None:
+        """`cells` are its values in other `COLUMNS`, by name."""
         if id in self._live:
             raise InputError(f"id {id!r} is still live; free it first, or use another id")
-        self._live[id] = len(self._ids)
+        row = self._live[id] = len(self._ids)
         self._ids.append(id)
         self._start.append(self._clock)
         self._end.append(-1)
         self._nbytes.append(nbytes)
         self._form.append(self._forms.setdefault(form, len(self._forms)))
-        self._label.append(self._labels.setdefault(label, len(self._labels)))
+        if label:
+            self._put_label(row, label)
+        if cells:
+            self._put(row, cells)
         self._clock += 1
         if self._clock > limits.MAX_EVENTS:
             raise too_many_events()
+
+    def _put(self, row: int, cells: dict[str, Any]) -> None:
+        for name, value in cells.items():
+            if name not in self._cells:
+                match COLUMNS[name]:
+                    case TextColumn():
+                        self._cells[name] = _Texts()
+                    case IntegerColumn(unknown=unknown):
+                        self._cells[name] = _Integers(unknown)
+                    case _:
+                        raise TypeError(f"the column {name!r} has no cell for a row; use record")
+            self._cells[name].put(row, value)
+
+    def record(self, column: RecordsColumn, record: Any) -> None:
+        self._records.setdefault(column.name, []).append(record)
 
     def free(self, id: str) -> None:
         row = self._live.pop(id, None)
@@ -69,5 +146,7 @@ class TraceBuilder:
         lifetimes = make_lifetimes(
             name, self._start, self._end, freed, self._nbytes, self._form, tuple(self._forms)
         )
-        label, trims = np.asarray(self._label, np.int32), np.array(self._trims, np.int64)
-        return Trace(name, lifetimes, pack_ids(self._ids), label, tuple(self._labels), trims, facts)
+        columns: dict[str, Any] = {key: own.finish(len(self)) for key, own in self._cells.items()}
+        columns |= {key: tuple(records) for key, records in self._records.items()}
+        trims = np.array(self._trims, np.int64)
+        return Trace(name, lifetimes, pack_ids(self._ids), trims, columns, facts)

@@ -5,7 +5,10 @@ import json
 
 import numpy as np
 
-from harness.traces.trace import TRIM, Trace
+from harness.traces.events import EventKind
+from harness.traces.trace import Trace
+
+_TRIM_CODE = -(2**63)
 
 
 def digest(trace: Trace) -> str:
@@ -14,14 +17,19 @@ def digest(trace: Trace) -> str:
     order = table.allocation_order
     rank = np.empty(len(trace), np.int64)
     rank[order] = np.arange(len(trace))
-    codes = trace.event_codes.copy()
-    allocs, frees = codes >= 0, (codes < 0) & (codes != TRIM)
-    codes[allocs], codes[frees] = rank[codes[allocs]], ~rank[~codes[frees]]
+    events = trace.events
+    allocs, frees, trims = (
+        events.kind == kind for kind in (EventKind.ALLOC, EventKind.FREE, EventKind.TRIM)
+    )
+    codes = np.full(len(events), _TRIM_CODE)
+    codes[allocs], codes[frees] = rank[events.row[allocs]], ~rank[events.row[frees]]
+    codes = codes[allocs | frees | trims]
 
     def spelled(code: int) -> str:
-        alignment, image, scope, stream = table.forms[code]
+        form = table.forms[code]
+        image = form.image
         extent = image and [int(image.width), int(image.height), image.dtype, int(image.channels)]
-        return json.dumps([int(alignment), extent, scope, int(stream)])
+        return json.dumps([int(form.alignment), extent, form.scope, int(form.stream)])
 
     used = {code: spelled(code) for code in np.unique(table.form).tolist()}
     position = {text: index for index, text in enumerate(sorted(set(used.values())))}

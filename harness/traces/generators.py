@@ -10,10 +10,11 @@ from dataclasses import replace
 from typing import Annotated
 
 from allocators.api import Image
-from allocators.errors import InputError, suggest
+from allocators.errors import InputError, at, suggest
 from allocators.lifetimes import Form
 from allocators.parts.units import MAX_BYTES
 from allocators.specs.params import Param, parameters, parse_settings
+from allocators.specs.spec import split_settings
 from harness.traces.builder import FLAT, TraceBuilder
 from harness.traces.trace import Trace
 
@@ -41,7 +42,7 @@ class _Program:
         if nbytes > MAX_BYTES:
             raise InputError(f"the {label} does not fit in 63 bits; use smaller sizes")
         id = str(len(self._builder))
-        self._builder.alloc(id, nbytes, form, label)
+        self._builder.alloc(id, nbytes, form, label=label)
         return id
 
     def free(self, *ids: str) -> None:
@@ -168,11 +169,11 @@ GENERATORS: dict[str, Callable[..., Trace]] = {
 def generate(spec: str) -> Trace:
     """Make the trace that `NAME` or `NAME:key=value,...` describes, named `gen:` and the spec."""
     name, _, settings = (part.strip() for part in spec.partition(":"))
-    try:
+    with at(f"gen:{spec}"):
         if name not in GENERATORS:
             raise InputError(f"unknown generator {name!r}; {suggest(name, GENERATORS)}")
         generator = GENERATORS[name]
-        trace = generator(**parse_settings(settings, *parameters(generator, skip=0)))
-    except InputError as error:
-        raise InputError(f"gen:{spec}: {error}") from None
+        trace = generator(
+            **parse_settings(split_settings(settings), *parameters(generator, skip=0))
+        )
     return replace(trace, name=f"gen:{spec}")

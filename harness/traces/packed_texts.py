@@ -1,7 +1,7 @@
 """A long column of text, kept compressed. A replay reads an id or a label only to report it."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 _FEW_LOOKUPS = 32
 
 
-class PackedTexts:
-    """Stands in for an array of strings, and unpacks into one when more than a few are read."""
+class PackedTexts(Sequence[str]):
+    """Strings indexed as an array is. They unpack into one when more than a few are read."""
 
     dtype = np.dtypes.StringDType()
 

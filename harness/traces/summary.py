@@ -17,7 +17,7 @@ def summarise(trace: Trace) -> dict[str, Any]:
         "trace": trace.name,
         "allocations": len(trace),
         "peak_live_bytes": trace.peak_live_bytes,
-        "events": len(trace.event_codes),
+        "events": len(trace.events),
         "images": int(table.is_image.sum()),
         "never_freed": int((~table.freed).sum()),
         "trims": len(trace.trims),

@@ -3,24 +3,37 @@
 import functools
 import operator
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from allocators.api import Request
-from allocators.errors import InputError
+from allocators.errors import InputError, at
 from allocators.lifetimes import Codes, Form, Ints, Lifetimes, Mask, Overwrite
 from allocators.parts.tensors import TEXTURE_SCOPES, parse_scope
 from allocators.parts.units import MAX_BYTES, round_up
 from allocators.recording import Recording
-
-TRIM = -(2**63)
-"""The event code of a trim. An allocation's is its row, and a free's is `~row`."""
+from harness.traces.columns import COLUMNS, LABEL, Column, Data, Interned
+from harness.traces.events import EventKind, Events, in_order
+from harness.traces.features import Feature
+from harness.traces.packed_texts import PackedTexts
 
 _BATCH_EVENTS = 1 << 16
+
+
+class NoHistory(InputError):
+    """A snapshot that shows only the blocks that were live."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"{name}: the snapshot has no allocation history; "
+            "call torch.cuda.memory._record_memory_history() before the work, "
+            "and _dump_snapshot() after it"
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,17 +45,22 @@ class Trace:
 
     name: str
     lifetimes: Lifetimes
-    ids: NDArray[Any]
-    """Each row's id: integers where all of them are, else strings."""
-    label: Codes
-    """Each row's index into `labels`."""
-    labels: Sequence[str]
-    trims: Ints
+    ids: NDArray[Any] | PackedTexts
+    """Each row's id: integers where all of them are, else strings, packed if there are many."""
+    trims: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
     """When caches were released. At one time, a trim follows the frees and precedes the rest."""
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    """Those of `COLUMNS` that the source has, by name. Read one with `column`."""
     facts: Mapping[str, Any] = field(default_factory=dict)
-    """What else the source says, such as `origin` and `fixed_bytes`."""
+    """What else the source says, such as `origin` and `fixed_bytes`. It is only ever shown."""
     recording: Recording | None = None
     """What the traced allocator did, where the source tells."""
+    file: Path | None = None
+    """The absolute path that it was read from."""
+    is_model: bool = False
+    """Whether it was derived from a model's graph."""
+    has_history: bool = True
+    """False for a snapshot of the live blocks alone, which can be described but not replayed."""
 
     @classmethod
     def from_rows(
@@ -50,17 +68,18 @@ class Trace:
         rows: Iterable[tuple[int, int | None, int | Request]],
         *,
         name: str = "trace",
-        ids: Sequence[str | int] | None = None,
-        labels: Sequence[str] | None = None,
+        ids: Collection[str | int] | None = None,
+        labels: Collection[str] | None = None,
         trims: Iterable[int] = (),
         overwrites: Iterable[tuple[int, int, int]] = (),
     ) -> Self:
         """Build from `(start, end, nbytes or Request)`. An `end` of None is never freed.
 
-        Each of `overwrites` is `(writer's row, target's row, offset)`.
+        Each of `overwrites` is `(writer's row, target's row, offset)`. An array or a pandas
+        object will do for any argument but `name`, and a missing label is none.
         """
         starts, ends, sizes, forms, frees = array("q"), array("q"), [], [], []
-        for index, row in enumerate(rows):
+        for index, row in enumerate(_by_row(rows)):
             try:
                 start, end, size = row
                 request = size if isinstance(size, Request) else Request(size)
@@ -74,19 +93,22 @@ class Trace:
                     f"{name}: row {index} is {row!r}; give (start, end, nbytes) as integers"
                 ) from None
             frees.append(end is not None)
-            sizes.append(request.nbytes)
+            sizes.append(operator.index(request.nbytes))
             forms.append(Form.of(request))
         for what, column in (("ids", ids), ("labels", labels)):
             if column is not None and len(column) != len(starts):
                 raise InputError(f"{name}: {len(column)} {what} for {len(starts)} rows; match them")
         form, known_forms = encode(forms)
-        label, known_labels = encode(labels or [""] * len(starts))
         freed = np.array(frees, np.bool_)
         lifetimes = make_lifetimes(name, starts, ends, freed, sizes, form, known_forms)
-        lifetimes = with_overwrites(name, lifetimes, overwrites)
+        lifetimes = with_overwrites(name, lifetimes, _by_row(overwrites))
         id_column = np.arange(len(starts)) if ids is None else pack_ids([str(i) for i in ids])
-        trim_times = np.array(sorted(map(operator.index, trims)), np.int64)
-        return cls(name, lifetimes, id_column, label, known_labels, trim_times)
+        try:
+            trim_times = np.array(sorted(map(operator.index, trims)), np.int64)
+        except (TypeError, OverflowError):
+            raise InputError(f"{name}: a trim is no time; give trims as integers") from None
+        columns = {} if labels is None else {LABEL.name: Interned(*encode(_texts(labels)))}
+        return cls(name, lifetimes, id_column, trim_times, columns)
 
     def __len__(self) -> int:
         return len(self.lifetimes)
@@ -102,33 +124,69 @@ class Trace:
     def has_placements(self) -> bool:
         return self.recording is not None and self.recording.plan is not None
 
+    def require_history(self) -> Self:
+        """The trace itself, if it can be replayed."""
+        if not self.has_history:
+            raise NoHistory(self.name)
+        return self
+
+    def column(self, column: Column[Data]) -> Data:
+        """One of `COLUMNS`, blank if the source lacks it."""
+        if column.name not in self.columns:
+            return column.blank(len(self))
+        data: Data = self.columns[column.name]
+        return data
+
     @functools.cached_property
-    def event_codes(self) -> Ints:
-        """The lifetimes' event codes, with `TRIM` in its places."""
-        table = self.lifetimes
-        if not len(self.trims):
-            return table.event_codes
-        allocs_before = np.searchsorted(np.sort(table.start), self.trims, "left")
-        frees_before = np.searchsorted(np.sort(table.end[table.freed]), self.trims, "right")
-        return np.insert(table.event_codes, allocs_before + frees_before, TRIM)
+    def label(self) -> Codes:
+        """Each row's index into `labels`."""
+        return self.column(LABEL).codes
+
+    @functools.cached_property
+    def labels(self) -> Sequence[str]:
+        return self.column(LABEL).values
+
+    @property
+    def features(self) -> frozenset[Feature]:
+        """What a format must keep if this trace is to come back whole."""
+        table, recording = self.lifetimes, self.recording or Recording()
+        forms = [table.forms[code] for code in np.flatnonzero(np.bincount(table.form))]
+        present = {
+            Feature.NEVER_FREED: not table.freed.all(),
+            Feature.ALIGNMENT: any(form.alignment != 1 for form in forms),
+            Feature.IMAGES: any(form.image for form in forms),
+            Feature.SCOPES: any(form.scope != "global" for form in forms),
+            Feature.STREAMS: any(form.stream for form in forms),
+            Feature.TRIMS: len(self.trims) > 0,
+            Feature.OVERWRITES: bool(table.overwrites),
+            Feature.PLACEMENTS: self.has_placements,
+            Feature.HEAP: bool(recording.heap),
+            Feature.SETTINGS: bool(recording.settings),
+        }
+        filled = [c for c in COLUMNS.values() if not c.is_blank(self.column(c))]
+        return frozenset(f for f in present if present[f]) | {column.feature for column in filled}
+
+    @functools.cached_property
+    def events(self) -> Events:
+        return in_order(self.lifetimes, self.trims)
 
     @functools.cached_property
     def spans(self) -> tuple[Ints, Ints]:
         """Each row's events: its allocation, and its free or else the number of events."""
-        codes = self.event_codes
-        born, died = np.empty(len(self), np.int64), np.full(len(self), len(codes), np.int64)
-        for first in range(0, len(codes), _BATCH_EVENTS):  # to keep the temporaries small
-            batch = codes[first : first + _BATCH_EVENTS]
-            allocs = np.flatnonzero(batch >= 0)
-            born[batch[allocs]] = first + allocs
-            frees = np.flatnonzero((batch < 0) & (batch != TRIM))
-            died[~batch[frees]] = first + frees
+        events = self.events
+        born, died = np.empty(len(self), np.int64), np.full(len(self), len(events), np.int64)
+        for first in range(0, len(events), _BATCH_EVENTS):  # to keep the temporaries small
+            batch = slice(first, first + _BATCH_EVENTS)
+            kinds, rows = events.kind[batch], events.row[batch].astype(np.int64)
+            for kind, place in ((EventKind.ALLOC, born), (EventKind.FREE, died)):
+                chosen = np.flatnonzero(kinds == kind.value)
+                place[rows[chosen]] = first + chosen
         return born, died
 
     def live_bytes(self) -> Ints:
         """The requested bytes alive after each event, trims included."""
         born, died = self.spans
-        steps = np.zeros(len(self.event_codes) + 1, np.int64)
+        steps = np.zeros(len(self.events) + 1, np.int64)
         steps[born], steps[died] = self.lifetimes.nbytes, -self.lifetimes.nbytes
         return np.cumsum(steps, out=steps)[:-1]
 
@@ -144,14 +202,15 @@ class Trace:
 
     def take(self, rows: Ints) -> Self:
         """The trace with only these rows. A recording describes all of them, so it is dropped."""
-        table, ids, label = self.lifetimes.take(rows), self.ids[rows], self.label[rows]
-        return replace(self, lifetimes=table, ids=ids, label=label, recording=None)
+        table, ids = self.lifetimes.take(rows), self.ids[rows]
+        columns = {name: COLUMNS[name].take(data, rows) for name, data in self.columns.items()}
+        return replace(self, lifetimes=table, ids=ids, columns=columns, recording=None)
 
     def without_names(self) -> Self:
         """The trace with no labels or origin, and with numbers for ids, fit to be shared."""
         facts = {key: value for key, value in self.facts.items() if not isinstance(value, str)}
-        blank = np.zeros(len(self), np.int32)
-        return replace(self, ids=np.arange(len(self)), label=blank, labels=("",), facts=facts)
+        columns = {name: data for name, data in self.columns.items() if COLUMNS[name].shareable}
+        return replace(self, ids=np.arange(len(self)), columns=columns, facts=facts)
 
     def flatten_images(self, pitch: int) -> Self:
         """Turn each image into a `global` buffer whose rows are padded to `pitch` bytes."""
@@ -172,6 +231,22 @@ class Trace:
         )
         lifetimes = with_overwrites(self.name, lifetimes, table.overwrites)
         return replace(self, lifetimes=lifetimes, recording=None)
+
+
+def _by_row(table: Any) -> Iterable[Any]:
+    """A DataFrame would yield the names of its columns. Its missing cells become None."""
+    rows: Iterable[Any] = table
+    if hasattr(table, "itertuples"):
+        whole = table.convert_dtypes().astype(object)  # a column with a gap is held as floats
+        rows = whole.where(whole.notna(), None).itertuples(index=False, name=None)
+    return rows
+
+
+def _texts(cells: Any) -> Iterable[str]:
+    """Plain strings, whatever holds them. None and pandas' missing values are empty."""
+    if hasattr(cells, "notna"):
+        cells = cells.astype(object).where(cells.notna(), None)
+    return ("" if cell is None or cell != cell else str(cell) for cell in cells)
 
 
 def check_request(request: Request) -> None:
@@ -205,12 +280,14 @@ def make_lifetimes(
 ) -> Lifetimes:
     """Check whole columns and join them. The `end` of a row that is not `freed` is ignored."""
     starts, ends, sizes = (np.asarray(column, np.int64) for column in (start, end, nbytes))
-    for row in np.flatnonzero(freed & (ends <= starts))[:1]:
+    if (backwards := freed & (ends <= starts)).any():
+        row = backwards.argmax()
         raise InputError(
             f"{name}: row {row} ends at {ends[row]} but starts at {starts[row]}; "
             "end must exceed start"
         )
-    for row in np.flatnonzero(sizes < 0)[:1]:
+    if sizes.min(initial=0) < 0:
+        row = np.argmax(sizes < 0)
         raise InputError(f"{name}: row {row} has the negative size {sizes[row]}; give it in bytes")
     if not freed.all():
         horizon = int(max(starts.max(), ends.max(initial=0, where=freed)))
@@ -218,10 +295,8 @@ def make_lifetimes(
             raise InputError(f"{name}: its times do not fit in 63 bits; count them from 0")
         ends = np.where(freed, ends, horizon + 1)
     lifetimes = Lifetimes(starts, ends, freed, sizes, np.asarray(form, np.int32), forms)
-    try:
+    with at(name):
         _ = lifetimes.peak_live_bytes
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
     return lifetimes
 
 
@@ -251,7 +326,7 @@ def check_overwrite(table: Lifetimes, overwrite: Overwrite) -> None:
     if writer == target:
         raise InputError("a buffer cannot overwrite itself; name another target")
     inner, outer = table.request(writer), table.request(target)
-    if inner.image or outer.image or (inner.scope or "global") != (outer.scope or "global"):
+    if inner.image or outer.image or parse_scope(inner.scope) != parse_scope(outer.scope):
         raise InputError("only flat buffers of one scope can share bytes; remove the overwrite")
     if not 0 <= offset <= outer.nbytes - inner.nbytes:
         raise InputError(

@@ -15,8 +15,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.report import text
-from harness.report.formats import markdown_table
+from harness.report import markdown, text
+from harness.report.document import Table
 
 from ..processes import run
 from .instances import write_instances
@@ -95,7 +95,7 @@ def main() -> None:
         for path in given or seeded:
             if path not in hard:
                 rows += _rows(path.stem, [path], _GREEDY)
-    sys.stdout.write(markdown_table(_HEADER, rows))
+    sys.stdout.write(markdown.table(Table(_HEADER, rows)))
 
 
 if __name__ == "__main__":

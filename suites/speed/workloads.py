@@ -14,6 +14,7 @@ def _trace(start: Any, end: Any, nbytes: Any, trims: Any = ()) -> Any:
     import numpy as np
 
     from allocators.lifetimes import Form
+    from harness.traces.columns import LABEL, Interned
     from harness.traces.trace import Trace, make_lifetimes
 
     rows = np.arange(len(start))
@@ -21,7 +22,8 @@ def _trace(start: Any, end: Any, nbytes: Any, trims: Any = ()) -> Any:
     ids = np.strings.add("tensor_", rows.astype(np.dtypes.StringDType()))
     labels = tuple(f"model.layers.{n}.forward" for n in range(200))
     label = (rows % len(labels)).astype(np.int32)
-    return Trace("speed", table, ids, label, labels, np.array(trims, np.int64))
+    columns = {LABEL.name: Interned(label, labels)}
+    return Trace("speed", table, ids, np.array(trims, np.int64), columns)
 
 
 def _sizes(random: Any, count: int) -> Any:
@@ -58,12 +60,12 @@ def write(shape: str, allocations: int, path: Path) -> None:
     import numpy as np
 
     from harness.loading import save
+    from harness.traces.events import EventKind
 
     trace = steady(shape, allocations)
     save(trace, path)
-    codes = trace.event_codes
-    rows = np.where(codes < 0, ~codes, codes)
-    sizes = np.where(codes < 0, -1, trace.lifetimes.nbytes[rows])
+    rows = trace.events.row.astype(np.int64)
+    sizes = np.where(trace.events.kind == EventKind.ALLOC, trace.lifetimes.nbytes[rows], -1)
     np.stack([rows, sizes], 1).tofile(path.with_suffix(".events"))
 
 

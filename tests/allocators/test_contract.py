@@ -1,18 +1,33 @@
 """What every registered policy must do, on any trace."""
 
+import functools
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from allocators.registry import BUILT_IN, lookup
 from harness import Trace, replay
-from tests.support import ONLINE, POLICIES, any_requests, flat_requests, traces
+from tests.support import ONLINE, POLICIES, any_requests, events, flat_requests, traces
 
 VARIANTS = ["pooled:page_size=1", "bucketed-1d:match_range=0", "texture-2d:leak=false"]
 VARIANTS += ["torch-caching:expandable_segments=true,roundup_power2_divisions=4", "tlsf:granule=1"]
 SPECS = [*POLICIES, *VARIANTS]
-WITH_TEXTURES = ("naive", "pooled", "texture")
 PARTS = ("live", "internal", "external", "cached", "transient")
+
+
+@functools.cache
+def serves_textures(spec):
+    """A policy that does not decline one image must serve them all; any other must decline all."""
+    return replay(events("+a 4x4"), spec).outcome != "unsupported"
+
+
+def test_the_policies_for_textures_serve_them_and_the_flat_ones_do_not():
+    for_textures = ["naive", "pooled", "texture-2d", "texture-pool", "texture-share"]
+    flat = ["bucketed-1d", "workspace", "torch-caching", "bfc", "binned", "tlsf", "temp-storage"]
+    flat += ["pushdown", "best-fit", "interval-move", "greedy", "search"]
+
+    assert list(filter(serves_textures, for_textures + flat)) == for_textures
 
 
 @pytest.mark.parametrize("spec", SPECS)
@@ -20,7 +35,7 @@ PARTS = ("live", "internal", "external", "cached", "transient")
 def test_serves_validly_and_repeatably_or_declines(spec, trace):
     result = replay(trace, spec)
 
-    if result.images and not spec.startswith(WITH_TEXTURES):
+    if result.images and not serves_textures(spec):
         assert (result.outcome, result.peak_reserved_bytes) == ("unsupported", None)
         return
     assert result.outcome == "ok", result.message
@@ -44,7 +59,7 @@ def test_never_exceeds_a_capacity(spec, trace, capacity):
 @pytest.mark.parametrize("name", ONLINE)
 @given(data=st.data())
 def test_a_trim_with_nothing_live_returns_everything(name, data):
-    kind = any_requests if name.startswith(WITH_TEXTURES) else flat_requests()
+    kind = any_requests if serves_textures(name) else flat_requests()
     requests = data.draw(st.lists(kind, min_size=1, max_size=12))
     trace = Trace.from_rows([(n, n + 3, r) for n, r in enumerate(requests)], trims=[99])
 

@@ -54,7 +54,7 @@ def test_the_published_growth_with_both_anti_fragmentation_options():
 
     result = replay(trace, "torch-caching:max_split_size_mb=128,expandable_segments=true")
 
-    reserved = reserved_bytes(result.detail.log, len(trace.event_codes))
+    reserved = reserved_bytes(result.detail.log, len(trace.events))
     assert (reserved[5::100] // MIB).tolist() == [220, 2980, 5760, 8520, 11300, 14060]
     for alone in ("max_split_size_mb=128", "expandable_segments=true"):
         assert replay(trace, f"torch-caching:{alone}").peak_reserved_bytes // MIB in (420, 422)

@@ -107,7 +107,8 @@ def test_search_equals_brute_force(either_way):
         if result.peak_reserved_bytes > trace.peak_live_bytes:
             above_bound += 1
             assert not fits(rows, result.peak_reserved_bytes - 1), rows
-        beat_greedy += result.peak_reserved_bytes < replay(trace, "greedy").peak_reserved_bytes
+        if result.peak_reserved_bytes < replay(trace, "greedy").peak_reserved_bytes:
+            beat_greedy += 1
     assert min(above_bound, beat_greedy) > 20
 
 

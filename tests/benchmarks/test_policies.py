@@ -1,5 +1,6 @@
 """Each policy's alloc and free, alone. `make bench` times them; `make test` runs them once."""
 
+import itertools
 import random
 
 import pytest
@@ -15,9 +16,26 @@ LIFETIMES = Trace.from_rows([(n, n + COUNT, size) for n, size in enumerate(SIZES
 REQUESTS = [Request(size) for size in SIZES]
 
 
-def warm(name):
+class Watched:
+    """A simulated device that knows which blocks it has out. It is slower, so it is never timed."""
+
+    def __init__(self):
+        self._device = open_device()
+        self.limits = self._device.limits
+        self.held = set()
+
+    def alloc(self, request):
+        block = self._device.alloc(request)
+        self.held.add(block.id)
+        return block
+
+    def free(self, block):
+        self.held.remove(block.id)
+
+
+def warm(name, device):
     """An allocator that has served the requests once and had them back."""
-    allocator = resolve(name).build(open_device(), LIFETIMES)
+    allocator = resolve(name).build(device, LIFETIMES)
     free_all(allocator, alloc_all(allocator))
     return allocator
 
@@ -27,25 +45,43 @@ def alloc_all(allocator):
 
 
 def free_all(allocator, placements):
-    return len([allocator.free(placement) for placement in placements])
+    for placement in placements:
+        allocator.free(placement)
+
+
+def assert_all_fit_at_once(placements):
+    for placement, size in zip(placements, SIZES, strict=True):
+        assert size <= placement.nbytes <= placement.block.nbytes - placement.offset
+    in_order = sorted(placements, key=lambda placement: (placement.block.id, placement.offset))
+    for lower, upper in itertools.pairwise(in_order):
+        assert lower.block.id != upper.block.id or lower.offset + lower.nbytes <= upper.offset
 
 
 @pytest.mark.benchmark(group=f"{COUNT} allocs")
 @pytest.mark.parametrize("name", ONLINE)
 def test_alloc(benchmark, name):
-    placements = benchmark.pedantic(alloc_all, setup=lambda: ((warm(name),), {}), rounds=30)
+    def setup():
+        return (warm(name, open_device()),), {}
 
-    assert len({(placement.block.id, placement.offset) for placement in placements}) == COUNT
+    assert_all_fit_at_once(benchmark.pedantic(alloc_all, setup=setup, rounds=30))
 
 
 @pytest.mark.benchmark(group=f"{COUNT} frees")
 @pytest.mark.parametrize("name", ONLINE)
 def test_free(benchmark, name):
     def setup():
-        allocator = warm(name)
+        allocator = warm(name, open_device())
         return (allocator, alloc_all(allocator)), {}
 
-    assert benchmark.pedantic(free_all, setup=setup, rounds=30) == COUNT
+    benchmark.pedantic(free_all, setup=setup, rounds=30)
+
+    device = Watched()
+    allocator = warm(name, device)
+    placements = alloc_all(allocator)
+    assert device.held
+    free_all(allocator, placements)
+    allocator.trim()
+    assert not device.held
 
 
 @pytest.mark.benchmark(group=f"planning {COUNT} lifetimes, then their allocs and frees")
@@ -53,6 +89,8 @@ def test_free(benchmark, name):
 def test_plan(benchmark, name):
     def serve():
         allocator = resolve(name).build(open_device(), LIFETIMES)
-        return free_all(allocator, alloc_all(allocator))
+        placements = alloc_all(allocator)
+        free_all(allocator, placements)
+        return placements
 
-    assert benchmark(serve) == COUNT
+    assert_all_fit_at_once(benchmark(serve))

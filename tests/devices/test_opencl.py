@@ -8,7 +8,7 @@ from allocators.online.naive import Naive
 from allocators.registry import resolve
 from harness import Trace, compare, open_device, replay
 from harness.devices import discovery
-from harness.engine.ledger import Ledger
+from harness.engine.conditions import Conditions
 from harness.engine.runners import python as loop
 from tests import policies
 from tests.support import POLICIES, events, image
@@ -37,7 +37,7 @@ def read_back(device, trace, policy):
     from harness.devices.readback import ReadBack
 
     observer = ReadBack(device)
-    loop.run(trace, resolve(policy), Ledger(device, None), observer)
+    loop.run(trace, resolve(policy), device, Conditions(), observer)
     return {str(trace.ids[row]): fault for row, fault in observer.faults.items()}
 
 

@@ -5,7 +5,7 @@ from allocators import Request
 from allocators.online.naive import Naive
 from allocators.registry import resolve
 from harness import Trace, open_device, replay
-from harness.traces.trace import TRIM
+from harness.traces.events import EventKind
 from tests.policies import Arena, Stacked
 from tests.support import POLICIES, events, flat_requests, traces
 
@@ -41,13 +41,13 @@ class Oracle:
     def figures(self, trace, policy):
         allocator = policy.build(self, trace.lifetimes)
         live, states = {}, []
-        for code in trace.event_codes.tolist():
-            if code >= 0:
-                live[code] = allocator.alloc(trace.lifetimes.request(code))
-            elif code == TRIM:
+        for kind, row in zip(trace.events.kind, trace.events.row.tolist(), strict=True):
+            if kind == EventKind.ALLOC:
+                live[row] = allocator.alloc(trace.lifetimes.request(row))
+            elif kind == EventKind.TRIM:
                 allocator.trim()
             else:
-                allocator.free(live.pop(~code))
+                allocator.free(live.pop(row))
             states.append(
                 {
                     "L": sum(int(trace.lifetimes.nbytes[row]) for row in live),

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness import corpus, load
-from harness.workflows.graph.document import clip
+from harness.report.text import clip
 
 LONG = "a_very_long_operator_name_" * 3
 ALGORITHMS = [{"name": "fast", "workspace": 1000}, {"name": "slow", "workspace": 0}]

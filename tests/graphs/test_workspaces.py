@@ -10,7 +10,7 @@ from harness import InputError
 from harness.graphs import workspaces
 from harness.graphs.algorithms import choose_eagerly, stock_hook
 from harness.graphs.convolutions import candidates
-from harness.graphs.model import Algorithm, Convolution, Graph, Operator, Tensor
+from harness.graphs.model import Algorithm, Convolution, Graph, GraphTensor, Operator
 from harness.graphs.workspaces import MAX_PROBES, Compilation, plan_workspaces
 from harness.workflows.graph.workspaces import MAX_CHOICES, sections
 
@@ -31,7 +31,7 @@ def graph(buffers, fields):
     operators = tuple(
         Operator(f"op{s}", tuple(reads[s]), tuple(writes[s]), **fields.get(s, {})) for s in steps
     )
-    tensors = {f"t{index}": Tensor(Request(size)) for index, (*_, size) in enumerate(buffers)}
+    tensors = {f"t{index}": GraphTensor(Request(size)) for index, (*_, size) in enumerate(buffers)}
     return Graph("g", tensors, operators, (), ())
 
 

@@ -12,13 +12,14 @@ import numpy as np
 from allocators.api import Limits, Request
 from allocators.errors import Unsupported
 from allocators.lifetimes import Lifetimes, Overwrite
+from allocators.parts.tensors import memory_scope
 from allocators.parts.units import MAX_BYTES, round_up
 from allocators.planned import Plan
 from allocators.specs.params import Param
 
 
 @dataclass(eq=False, slots=True)
-class Buffer:
+class ChainedBuffer:
     """A row that is not empty. A *chain* is a root and the writers that follow it in place."""
 
     row: int
@@ -32,11 +33,11 @@ class Buffer:
     """The row of the chain's root."""
     shift: int = 0
     """The offset from the root."""
-    target: "Buffer | None" = None
-    writer: "Buffer | None" = None
+    target: "ChainedBuffer | None" = None
+    writer: "ChainedBuffer | None" = None
 
-    def chain(self) -> Iterator["Buffer"]:
-        member: Buffer | None = self
+    def chain(self) -> Iterator["ChainedBuffer"]:
+        member: ChainedBuffer | None = self
         while member:
             yield member
             member = member.writer
@@ -58,16 +59,16 @@ class ArenaPlanner(ABC):
         self._overwrites = overwrites
 
     @abstractmethod
-    def _solve(self, buffers: Sequence[Buffer]) -> dict[int, int]:
+    def _solve(self, buffers: Sequence[ChainedBuffer]) -> dict[int, int]:
         """The offset of each root, by its row."""
 
     def plan(self, lifetimes: Lifetimes, limits: Limits) -> Plan:
         if lifetimes.is_image.any():
             raise Unsupported("an arena holds no textures; use texture-2d or --flatten-images")
         scopes: dict[str, int] = {}
-        names = [form.scope or "global" for form in lifetimes.forms]
+        names = [memory_scope(form.scope) for form in lifetimes.forms]
         block = [scopes.setdefault(names[form], len(scopes)) for form in lifetimes.form.tolist()]
-        members: defaultdict[int, list[Buffer]] = defaultdict(list)
+        members: defaultdict[int, list[ChainedBuffer]] = defaultdict(list)
         for buffer in self._buffers(lifetimes):
             members[block[buffer.row]].append(buffer)
 
@@ -87,10 +88,10 @@ class ArenaPlanner(ABC):
             arenas.append(Request(nbytes, min(alignment, MAX_BYTES), scope=scope))
         return Plan(arenas, np.array(block, np.int64), offset, granted)
 
-    def _buffers(self, table: Lifetimes) -> list[Buffer]:
+    def _buffers(self, table: Lifetimes) -> list[ChainedBuffer]:
         columns = (c.tolist() for c in (table.start, table.end, table.nbytes, table.alignment))
         buffers = {
-            row: Buffer(row, start, end, nbytes + self._padding, alignment, root=row)
+            row: ChainedBuffer(row, start, end, nbytes + self._padding, alignment, root=row)
             for row, (start, end, nbytes, alignment) in enumerate(zip(*columns, strict=True))
             if nbytes
         }
@@ -121,27 +122,27 @@ def _accepted(table: Lifetimes) -> list[Overwrite]:
     return list(by_target.values())
 
 
-class Space(Protocol):
+class SweptArena(Protocol):
     """What a sweep drives."""
 
-    def free(self, buffer: Buffer) -> None: ...
+    def free(self, buffer: ChainedBuffer) -> None: ...
 
-    def place(self, buffer: Buffer) -> None: ...
+    def place(self, buffer: ChainedBuffer) -> None: ...
 
-    def overwrite(self, writer: Buffer, target: Buffer) -> None:
+    def overwrite(self, writer: ChainedBuffer, target: ChainedBuffer) -> None:
         """Put the writer in its target's place, and release what it leaves."""
         ...
 
 
-def sweep(buffers: Sequence[Buffer], space: Space) -> None:
+def sweep(buffers: Sequence[ChainedBuffer], arena: SweptArena) -> None:
     """At each time free, then place, then overwrite, each in row order."""
     steps = [(b.end, 0, index) for index, b in enumerate(buffers) if not b.writer]
     steps += [(b.start, 2 if b.target else 1, index) for index, b in enumerate(buffers)]
     for _, phase, index in sorted(steps):
         buffer = buffers[index]
         if phase == 0:
-            space.free(buffer)
+            arena.free(buffer)
         elif buffer.target:
-            space.overwrite(buffer, buffer.target)
+            arena.overwrite(buffer, buffer.target)
         else:
-            space.place(buffer)
+            arena.place(buffer)

@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 
-from allocators.offline.megengine.arenas import ArenaPlanner, Buffer, sweep
+from allocators.offline.megengine.arenas import ArenaPlanner, ChainedBuffer, sweep
 from allocators.parts.sorted_map import SortedMap
 from allocators.parts.units import round_up
 
@@ -13,7 +13,7 @@ class BestFit(ArenaPlanner):
     Unlike the original it honours each request's alignment, passing over holes that cannot.
     """
 
-    def _solve(self, buffers: Sequence[Buffer]) -> dict[int, int]:
+    def _solve(self, buffers: Sequence[ChainedBuffer]) -> dict[int, int]:
         heap = _Heap(self._alignment)
         sweep(buffers, heap)
         return heap.offsets
@@ -31,7 +31,7 @@ class _Heap:
         self._by_room: dict[int, SortedMap[int]] = {}
         """For each stricter alignment seen so far, the holes' usable sizes under it."""
 
-    def _least_room(self, buffer: Buffer) -> int | None:
+    def _least_room(self, buffer: ChainedBuffer) -> int | None:
         """A size below which no hole fits, or None if none does. Padding leaves many such holes."""
         if buffer.alignment == self._alignment:
             return buffer.size
@@ -42,7 +42,7 @@ class _Heap:
                 rooms.insert(key, key[0])
         return self._by_room[buffer.alignment].ceiling((buffer.size,))
 
-    def place(self, buffer: Buffer) -> None:
+    def place(self, buffer: ChainedBuffer) -> None:
         least = self._least_room(buffer)
         for low in self._by_size.upwards((least,)) if least else ():
             offset, high = round_up(low, buffer.alignment), self._high_of[low]
@@ -56,12 +56,12 @@ class _Heap:
         self._release(low, offset)
         self._release(offset + buffer.size, high)
 
-    def overwrite(self, writer: Buffer, target: Buffer) -> None:
+    def overwrite(self, writer: ChainedBuffer, target: ChainedBuffer) -> None:
         base = self.offsets[writer.root]
         self._release(base + target.shift, base + writer.shift)
         self._release(base + writer.shift + writer.size, base + target.shift + target.size)
 
-    def free(self, buffer: Buffer) -> None:
+    def free(self, buffer: ChainedBuffer) -> None:
         low = self.offsets[buffer.root] + buffer.shift
         self._release(low, low + buffer.size)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from allocators.lifetimes import Ints
-from allocators.offline.megengine.arenas import ArenaPlanner, Buffer
+from allocators.offline.megengine.arenas import ArenaPlanner, ChainedBuffer
 from allocators.parts.units import MAX_BYTES, round_up
 
 _STARTS_PER_PERIOD = 256
@@ -21,7 +21,7 @@ class IntervalMove(ArenaPlanner):
     first.
     """
 
-    def _solve(self, buffers: Sequence[Buffer]) -> dict[int, int]:
+    def _solve(self, buffers: Sequence[ChainedBuffer]) -> dict[int, int]:
         chains = [
             (root, max(member.end for member in root.chain()), round_up(root.size, root.alignment))
             for root in buffers
@@ -37,7 +37,7 @@ class IntervalMove(ArenaPlanner):
 class _Stack:
     """Buffers, numbered in the order of insertion, and which lies on which."""
 
-    def __init__(self, chains: Sequence[tuple[Buffer, int, int]]) -> None:
+    def __init__(self, chains: Sequence[tuple[ChainedBuffer, int, int]]) -> None:
         self._start = np.array([root.start for root, _, _ in chains], np.int64)
         self._end = np.array([end for _, end, _ in chains], np.int64)
         self._alignment = [root.alignment for root, _, _ in chains]
@@ -80,10 +80,11 @@ class _Stack:
         # No other is shorter, so each is alive at the first step or the last. Those of one step
         # are already linked, which leaves at most two links to make on each side.
         for alive in (self._start[others] <= start, self._end[others] >= end):
-            for lower in others[:split][alive[:split]][-1:].tolist():
-                self._link(lower, new)
-            for upper in others[split:][alive[split:]][:1].tolist():
-                self._link(new, upper)
+            below, above = others[:split][alive[:split]], others[split:][alive[split:]]
+            if len(below):
+                self._link(below.item(-1), new)
+            if len(above):
+                self._link(new, above.item(0))
         self._push_up(new, low)
         self._update_heights(new)
 

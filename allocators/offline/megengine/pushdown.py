@@ -2,7 +2,7 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from allocators.offline.megengine.arenas import ArenaPlanner, Buffer, sweep
+from allocators.offline.megengine.arenas import ArenaPlanner, ChainedBuffer, sweep
 from allocators.parts.sorted_map import SortedMap
 from allocators.parts.units import round_up
 
@@ -16,7 +16,7 @@ class Pushdown(ArenaPlanner):
     bisection. Unlike the original it does not recurse, and it honours each request's alignment.
     """
 
-    def _solve(self, buffers: Sequence[Buffer]) -> dict[int, int]:
+    def _solve(self, buffers: Sequence[ChainedBuffer]) -> dict[int, int]:
         order = _Order()
         sweep(buffers, order)
         roots = {buffer.row: buffer for buffer in buffers if not buffer.target}
@@ -39,7 +39,7 @@ class _Cell:
 
     __slots__ = ("buffer", "key", "lower", "size", "upper")
 
-    def __init__(self, size: int = 0, buffer: Buffer | None = None) -> None:
+    def __init__(self, size: int = 0, buffer: ChainedBuffer | None = None) -> None:
         self.size = size
         self.buffer = buffer
         self.key: tuple[int, int, int] | None = None
@@ -64,7 +64,7 @@ class _Order:
         self._holes: SortedMap[_Cell] = SortedMap()
         self._clock = itertools.count()
 
-    def place(self, buffer: Buffer) -> None:
+    def place(self, buffer: ChainedBuffer) -> None:
         lower, spare = self._ends.lower, 0
         if hole := self._holes.ceiling((buffer.size,)) or self._holes.last():
             lower, spare = hole.lower, hole.size - buffer.size
@@ -74,19 +74,19 @@ class _Order:
         self._open(cell, spare, buffer.end)
         self._record(buffer, cell)
 
-    def overwrite(self, writer: Buffer, target: Buffer) -> None:
+    def overwrite(self, writer: ChainedBuffer, target: ChainedBuffer) -> None:
         cell, before = self._cells.pop(target.row), writer.shift - target.shift
         cell.size, cell.buffer = writer.size, writer
         self._open(cell.lower, before, target.end)
         self._open(cell, target.size - before - writer.size, target.end)
         self._record(writer, cell)
 
-    def free(self, buffer: Buffer) -> None:
+    def free(self, buffer: ChainedBuffer) -> None:
         cell = self._cells.pop(buffer.row)
         cell.unlink()
         self._open(cell.lower, buffer.size, buffer.end)
 
-    def _record(self, buffer: Buffer, cell: _Cell) -> None:
+    def _record(self, buffer: ChainedBuffer, cell: _Cell) -> None:
         self._cells[buffer.row] = cell
         # Holes never touch, so a live neighbour is at most two cells away.
         if lower := (cell.lower.lower if cell.lower.key else cell.lower).buffer:
@@ -94,7 +94,7 @@ class _Order:
         if upper := (cell.upper.upper if cell.upper.key else cell.upper).buffer:
             self._rest_on(buffer, upper)
 
-    def _rest_on(self, lower: Buffer, upper: Buffer) -> None:
+    def _rest_on(self, lower: ChainedBuffer, upper: ChainedBuffer) -> None:
         self.above[lower.root].append((upper.root, lower.shift + lower.size - upper.shift))
 
     def _open(self, lower: _Cell, size: int, stamp: int) -> None:

@@ -33,7 +33,9 @@ class Buffers(NamedTuple):
     """Whether others stay aligned when they move up by its size."""
 
 
-class State(NamedTuple):
+class DescentState(NamedTuple):
+    """The arrays that a descent works in."""
+
     order: Ints
     """The unplaced buffers, highest first, then the placed ones."""
     low: Ints
@@ -54,16 +56,18 @@ class State(NamedTuple):
     scratch: Ints
 
 
-def new_state(buffers: int, sections: int, trail_rows: int) -> State:
+def new_state(buffers: int, sections: int, trail_rows: int) -> DescentState:
     low, waiting, least, needs, needs_wait, scratch = np.zeros((6, buffers), np.int64)
     decisions, trail = np.empty((2, trail_rows + 2 * buffers, 3), np.int64)
     order, load = np.arange(buffers), np.zeros(sections, np.int64)
-    return State(order, low, waiting, least, load, needs, needs_wait, decisions, trail, scratch)
+    return DescentState(
+        order, low, waiting, least, load, needs, needs_wait, decisions, trail, scratch
+    )
 
 
 def descend(
     buffers: Buffers,
-    state: State,
+    state: DescentState,
     capacity: int,
     rank: Ints,
     blame: Ints,
@@ -123,7 +127,7 @@ def _supports(first: Ints, stop: Ints, slides: Mask, under: int, over: int) -> b
     return supports
 
 
-def _lift_waiting(buffers: Buffers, state: State, pending: Ints, too_high: int) -> int:
+def _lift_waiting(buffers: Buffers, state: DescentState, pending: Ints, too_high: int) -> int:
     """Set `least`, and sort by it. Waiting buffers come down from above, so cycles cost nothing."""
     first, stop, size, _, slides = buffers
     low, least, waiters, count = state.low, state.least, state.scratch, 0
@@ -153,7 +157,7 @@ def _lift_waiting(buffers: Buffers, state: State, pending: Ints, too_high: int) 
     return steps
 
 
-def _stack(buffers: Buffers, state: State, pending: Ints, capacity: int) -> tuple[int, int]:
+def _stack(buffers: Buffers, state: DescentState, pending: Ints, capacity: int) -> tuple[int, int]:
     """Fill `load` from the top down. Gives the position at which a section overflows, and steps."""
     first, stop, size, load, steps = buffers.first, buffers.stop, buffers.size, state.load, 0
     load.fill(0)
@@ -171,7 +175,7 @@ def _stack(buffers: Buffers, state: State, pending: Ints, capacity: int) -> tupl
 
 
 def _choose(
-    buffers: Buffers, state: State, pending: Ints, rank: Ints, blame: Ints, by_section: bool
+    buffers: Buffers, state: DescentState, pending: Ints, rank: Ints, blame: Ints, by_section: bool
 ) -> int:
     """Among the lowest buffers: the most blamed section, then the fullest, then the best rank."""
     chosen, best = ABSENT, (0, 0, 0)
@@ -189,7 +193,7 @@ def _choose(
     return chosen
 
 
-def _place(buffers: Buffers, state: State, pending: Ints, buffer: int, length: int) -> int:
+def _place(buffers: Buffers, state: DescentState, pending: Ints, buffer: int, length: int) -> int:
     """Move the buffer to the end of `pending` and lift its neighbours. Gives the trail's length."""
     first, stop, size, alignment, slides = buffers
     low, waiting, trail = state.low, state.waiting, state.trail
@@ -209,7 +213,7 @@ def _place(buffers: Buffers, state: State, pending: Ints, buffer: int, length: i
 
 
 def _open_conflict(
-    buffers: Buffers, state: State, pending: Ints, overflow: int, capacity: int
+    buffers: Buffers, state: DescentState, pending: Ints, overflow: int, capacity: int
 ) -> int:
     """The buffers stacked so far in the overflowing section are the conflict. Gives the section."""
     section = buffers.first[pending[overflow]]
@@ -225,7 +229,7 @@ def _open_conflict(
     return int(section)
 
 
-def _add_supports(buffers: Buffers, state: State, pending: Ints) -> None:
+def _add_supports(buffers: Buffers, state: DescentState, pending: Ints) -> None:
     """Where the conflict needs a buffer higher than its `low`, its supports answer for that."""
     first, stop, size, _, slides = buffers
     needs, answered, again = state.needs, state.scratch, True
@@ -243,7 +247,7 @@ def _add_supports(buffers: Buffers, state: State, pending: Ints) -> None:
         needs[buffer] = min(needs[buffer], state.low[buffer])
 
 
-def _take_back(state: State, buffer: int, before: int, end: int) -> bool:
+def _take_back(state: DescentState, buffer: int, before: int, end: int) -> bool:
     """Undo a placement. If the conflict needed it, restate the conflict without it and say so."""
     low, needs, trail, needed = state.low, state.needs, state.trail, False
     for row in range(before, end):
@@ -260,7 +264,7 @@ def _take_back(state: State, buffer: int, before: int, end: int) -> bool:
 
 
 def _wait(
-    buffers: Buffers, state: State, pending: Ints, buffer: int, length: int
+    buffers: Buffers, state: DescentState, pending: Ints, buffer: int, length: int
 ) -> tuple[int, int]:
     """Make the buffer and its twins wait, and save the reason. Gives the trail's length at each."""
     first, stop, size, alignment, _ = buffers
@@ -278,7 +282,7 @@ def _wait(
     return saved, length
 
 
-def _stop_waiting(state: State, before: int, saved: int, end: int) -> None:
+def _stop_waiting(state: DescentState, before: int, saved: int, end: int) -> None:
     """Undo `_wait`. A conflict that needed it takes in the conflict that had caused it."""
     needs, needs_wait, trail, needed = state.needs, state.needs_wait, state.trail, False
     for row in range(before, saved):

@@ -11,6 +11,7 @@ import numpy as np
 from allocators.api import Request
 from allocators.errors import Unsupported
 from allocators.lifetimes import Ints, Lifetimes, Mask
+from allocators.parts.tensors import memory_scope
 from allocators.parts.units import MAX_BYTES
 from allocators.planned import Plan, require_room
 
@@ -103,7 +104,7 @@ def packings(lifetimes: Lifetimes, capacity: int | None) -> list[Packing]:
 
 def _scopes(lifetimes: Lifetimes) -> tuple[list[str], Ints]:
     """The scopes in use, and each row's index among them."""
-    names = [form.scope or "global" for form in lifetimes.forms]
+    names = [memory_scope(form.scope) for form in lifetimes.forms]
     scopes = list(dict.fromkeys(names[form] for form in np.unique(lifetimes.form)))
     numbers = [scopes.index(name) if name in scopes else -1 for name in names]
     return scopes, np.array(numbers, np.int64)[lifetimes.form]

@@ -63,7 +63,8 @@ class Restarts:
             load = np.append(packing.per_section(packing.size), 0)
             self._fullest = np.maximum.reduceat(load, np.stack(packing.spans, 1).ravel())[::2]
         draws = np.array([self._random.random() for _ in range(2 * len(packing))]).reshape(2, -1)
-        width, area = packing.duration * (1 + _NOISE * noisy * (2 * draws - 1))
+        noise = _NOISE if noisy else 0.0
+        width, area = packing.duration * (1 + noise * (2 * draws - 1))
         keys = {"W": width, "A": area * packing.size, "T": self._fullest}
         return np.argsort(np.lexsort([-keys[letter] for letter in reversed(ranking)]))
 

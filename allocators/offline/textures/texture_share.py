@@ -9,6 +9,7 @@ from allocators.errors import Unsupported
 from allocators.lifetimes import Form, Ints, Lifetimes
 from allocators.offline.textures.sharing import Share, Sharer, Tenant, area, shape
 from allocators.offline.tvm.texture_2d import Texture2D
+from allocators.parts.tensors import memory_scope
 from allocators.parts.units import MAX_BYTES
 from allocators.planned import Plan, require_room
 from allocators.specs.params import Param
@@ -90,7 +91,7 @@ class _Kind(NamedTuple):
     @classmethod
     def of(cls, form: Form) -> "_Kind":
         image = form.image
-        return cls(form.scope or "global", image and Image(1, 1, image.dtype, image.channels))
+        return cls(memory_scope(form.scope), image and Image(1, 1, image.dtype, image.channels))
 
     @property
     def texel_bytes(self) -> int:

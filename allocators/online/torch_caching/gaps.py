@@ -44,10 +44,13 @@ class Gaps(SortedMap[Chunk]):
 
     def lowest(self, nbytes: int) -> Chunk | None:
         """Where the lowest room of at least `nbytes` starts."""
-        while self._most.get(1, 0) >= min(nbytes, _UNKNOWN):
+        wanted = min(nbytes, _UNKNOWN)
+        while self._most.get(1, 0) >= wanted:
             node = 1
             while node < self._leaves:
-                node = 2 * node + (self._most.get(2 * node, 0) < min(nbytes, _UNKNOWN))
+                node *= 2
+                if self._most.get(node, 0) < wanted:
+                    node += 1
             gap = next(self.upwards((node - self._leaves) * self._page_size))
             start = gap.before if gap.before and gap.before.home is not None else gap
             if (room := _room(start, nbytes)) >= nbytes:

@@ -14,7 +14,8 @@ from allocators.online.torch_caching.rounding import (
     parse_divisions,
     rounder,
 )
-from allocators.parts.chunks import BestFit, Chunk, SubAllocator, address
+from allocators.parts.chunks import Chunk, ChunksBySize, SubAllocator, address
+from allocators.parts.tensors import GLOBAL_SCOPE
 from allocators.parts.units import MAX_BYTES, round_up
 from allocators.specs.params import Param
 
@@ -70,22 +71,22 @@ class TorchCaching(SubAllocator):
         self._expandable = expandable_segments
         # An adopted heap's segments rank from 0 upwards, in address order.
         self._ranks = itertools.count(-1, -1) if tie_break == "newest" else itertools.count(1 << 32)
-        self._pools: dict[PoolKey, BestFit] = {}
+        self._pools: dict[PoolKey, ChunksBySize] = {}
 
-    def _pool(self, key: PoolKey) -> BestFit:
+    def _pool(self, key: PoolKey) -> ChunksBySize:
         if key not in self._pools:
             scope, stream, small = key
             if self._expandable:
                 page_size = 2 * MIB if small else 20 * MIB
                 self._pools[key] = ExpandableRange(self._device, scope, stream, page_size)
             else:
-                self._pools[key] = BestFit()
+                self._pools[key] = ChunksBySize()
         return self._pools[key]
 
-    def _take(self, nbytes: int, request: Request) -> tuple[Chunk, BestFit]:
+    def _take(self, nbytes: int, request: Request) -> tuple[Chunk, ChunksBySize]:
         nbytes = self._round(nbytes)
         small = nbytes <= SMALL_REQUEST
-        key = request.scope or "global", request.stream, small
+        key = request.scope or GLOBAL_SCOPE, request.stream, small
         pool = self._pools.get(key) or self._pool(key)
         chunk = pool.take(nbytes)
         limit = self._max_split if nbytes < self._max_split else nbytes + self._max_rounding
@@ -103,7 +104,7 @@ class TorchCaching(SubAllocator):
             chunk.split(nbytes, pool)
         return chunk, pool
 
-    def _grow(self, pool: BestFit, nbytes: int, request: Request) -> Chunk:
+    def _grow(self, pool: ChunksBySize, nbytes: int, request: Request) -> Chunk:
         with suppress(OutOfMemory):
             return self._new_chunk(pool, nbytes, request)
         if self._release_oversize(pool, max(nbytes, self._max_split)):
@@ -112,14 +113,14 @@ class TorchCaching(SubAllocator):
         self.trim()
         return self._new_chunk(pool, nbytes, request)
 
-    def _new_chunk(self, pool: BestFit, nbytes: int, request: Request) -> Chunk:
+    def _new_chunk(self, pool: ChunksBySize, nbytes: int, request: Request) -> Chunk:
         if isinstance(pool, ExpandableRange):
             return pool.extend(nbytes)
         size = 20 * MIB if SMALL_REQUEST < nbytes < 10 * MIB else round_up(nbytes, 2 * MIB)
         block = self._device.alloc(Request(size, scope=request.scope, stream=request.stream))
         return Chunk(block, address(next(self._ranks)), 0, size)
 
-    def _release_oversize(self, pool: BestFit, wanted: int) -> bool:
+    def _release_oversize(self, pool: ChunksBySize, wanted: int) -> bool:
         """Release the smallest oversize segment that is enough, or else the largest ones."""
         if self._expandable:
             return False
@@ -146,7 +147,7 @@ class TorchCaching(SubAllocator):
             return None  # with these settings that heap could never have arisen
         placements = []
         for rank, segment in enumerate(heap):
-            pool = self._pool(("global", segment.stream, segment.small))
+            pool = self._pool((GLOBAL_SCOPE, segment.stream, segment.small))
             if isinstance(pool, ExpandableRange):
                 first = pool.map_at(segment.range_offset or 0, segment.nbytes)
             else:

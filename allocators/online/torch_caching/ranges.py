@@ -4,13 +4,13 @@ from allocators.abilities import VirtualMemory
 from allocators.api import Device, Request
 from allocators.errors import OutOfMemory, Unsupported
 from allocators.online.torch_caching.gaps import Gaps
-from allocators.parts.chunks import BestFit, Chunk
+from allocators.parts.chunks import Chunk, ChunksBySize
 from allocators.parts.units import round_up
 
 _RANGE_BYTES = 20 << 39  # 10 TiB: a whole number of pages of either size
 
 
-class ExpandableRange(BestFit):
+class ExpandableRange(ChunksBySize):
     def __init__(self, device: Device, scope: str, stream: int, page_size: int) -> None:
         if not isinstance(device, VirtualMemory):
             raise Unsupported("expandable_segments needs a device that can map pages")

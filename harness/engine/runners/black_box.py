@@ -3,17 +3,30 @@
 import time
 from typing import Any
 
-from allocators.abilities import BlackBox
+from allocators.abilities import BlackBox, RealMemory
 from allocators.api import Device
 from allocators.errors import OutOfMemory, Unsupported
-from allocators.manager import RealMemory
-from allocators.parts.units import format_size
-from allocators.registry import Policy
+from allocators.parts.units import MAX_BYTES, format_size
+from allocators.specs.policy import Policy
 from harness.devices.limits import admit
-from harness.traces.trace import TRIM, Trace
+from harness.engine.conditions import Conditions
+from harness.engine.log import Gauged
+from harness.engine.runners.common import Observer, classify
+from harness.traces.events import EventKind
+from harness.traces.trace import Trace
 
 
-def run(trace: Trace, policy: Policy, device: Device, limit: int) -> dict[str, Any]:
+def run(
+    trace: Trace, policy: Policy, device: Device, conditions: Conditions, observer: Observer | None
+) -> Gauged:
+    limit = min(n for n in (conditions.capacity, conditions.budget, MAX_BYTES) if n is not None)
+    try:
+        return _replay(trace, policy, device, limit)
+    except Exception as error:
+        return Gauged(stop=classify(error, "", 0))
+
+
+def _replay(trace: Trace, policy: Policy, device: Device, limit: int) -> Gauged:
     """The figures that the pool exposes. It cannot be made to flush, so `limit` is final."""
     if not isinstance(device, RealMemory):
         raise Unsupported("this pool needs a real device; add --device opencl, or use binned")
@@ -22,33 +35,35 @@ def run(trace: Trace, policy: Policy, device: Device, limit: int) -> dict[str, A
         raise Unsupported("this pool has no textures; use --flatten-images")
     real: Any = device
     pool: BlackBox = policy.factory(real.queue, **policy.arguments)
-    sizes, codes = table.nbytes.tolist(), trace.event_codes.tolist()
+    sizes = table.nbytes.tolist()
+    events = list(zip(trace.events.kind.tolist(), trace.events.row.tolist(), strict=True))
     admit(table.request(int(table.nbytes.argmax())), device.limits, real.name)
     if trace.peak_live_bytes > limit:
         raise OutOfMemory(f"the live bytes alone exceed the limit of {format_size(limit)}")
     buffers: dict[int, Any] = {}
     live = peak = live_at_peak = 0
     started = time.perf_counter()
-    for code in codes:
-        if code >= 0:
+    for kind, row in events:
+        if kind == EventKind.ALLOC:
             before = pool.reserved_bytes
-            buffers[code] = buffer = pool.alloc(sizes[code])
-            live += sizes[code]
+            buffers[row] = buffer = pool.alloc(sizes[row])
+            live += sizes[row]
             if (reserved := pool.reserved_bytes) > limit:
-                raise OutOfMemory(f"{trace.describe(code)}: the pool passed {format_size(limit)}")
+                raise OutOfMemory(f"{trace.describe(row)}: the pool passed {format_size(limit)}")
             if reserved > before:
                 real.touch(buffer, reserved - before)
             if reserved > peak:
                 peak, live_at_peak = reserved, live
-        elif code == TRIM:
+        elif kind == EventKind.TRIM:
             pool.trim()
-        elif (buffer := buffers.pop(~code)) is not None:
+        elif kind == EventKind.FREE and (buffer := buffers.pop(row)) is not None:
             buffer.release()
-            live -= sizes[~code]
-    return {
-        "seconds": time.perf_counter() - started,
+            live -= sizes[row]
+    seconds = time.perf_counter() - started
+    figures = {
         "peak_reserved_bytes": peak,
         "final_reserved_bytes": pool.reserved_bytes,
         "fragmentation": peak / trace.peak_live_bytes - 1 if trace.peak_live_bytes else None,
         "live_bytes": live_at_peak,
     }
+    return Gauged(seconds, figures)

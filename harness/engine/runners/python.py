@@ -1,51 +1,39 @@
-"""Feeds a trace's events to a policy. This is the only code that is timed."""
+"""Feeds a trace's events to a policy written in Python. Only its calls and this loop are timed."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from allocators.api import Placement, Request
-from allocators.errors import OutOfMemory, Unsupported
+from allocators.api import Device, Placement, Request
 from allocators.lifetimes import Mask
-from allocators.registry import Policy
-from allocators.specs.plugins import describe_crash, message_of
+from allocators.specs.policy import Policy
+from harness.engine.conditions import Conditions
 from harness.engine.ledger import Ledger
 from harness.engine.log import Log, Stop
+from harness.engine.runners.common import Observer, classify, describe_event
 from harness.engine.runners.start import start
 from harness.system.collector import collector_paused
-from harness.traces.trace import TRIM, Trace
+from harness.traces.events import EventKind
+from harness.traces.trace import Trace
 
 _BATCH_EVENTS = 1 << 16
 
 
-class Observer(Protocol):
-    """Sees each placement at both ends of its life."""
-
-    def allocated(self, row: int, request: Request, placement: Placement) -> None: ...
-
-    def freeing(self, row: int) -> None: ...
-
-    def finish(self) -> None: ...
-
-
 def run(
-    trace: Trace,
-    policy: Policy,
-    ledger: Ledger,
-    observer: Observer | None = None,
-    cold: bool = False,
+    trace: Trace, policy: Policy, device: Device, conditions: Conditions, observer: Observer | None
 ) -> Log:
-    """Replay a trace. Whatever the policy raises ends the replay and is noted in the log."""
+    ledger = Ledger(device, conditions.capacity, conditions.budget)
     with collector_paused() as collect_if_grown:
-        return _run(trace, policy, _Loop(trace, ledger, observer, collect_if_grown), cold)
+        log = _run(trace, policy, _Loop(trace, ledger, observer, collect_if_grown), conditions.cold)
+    return replace(log, refusal=ledger.refusal) if observer else log
 
 
 def _run(trace: Trace, policy: Policy, loop: "_Loop", cold: bool) -> Log:
-    ledger, observer, events = loop.ledger, loop.observer, len(trace.event_codes)
+    ledger, observer, events = loop.ledger, loop.observer, len(trace.events)
     begun, stop = None, None
     try:
         with loop.timed():
@@ -56,13 +44,14 @@ def _run(trace: Trace, policy: Policy, loop: "_Loop", cold: bool) -> Log:
         ledger.close()
         raise
     except BaseException as error:  # a policy that calls sys.exit() fails its own row too
-        place = "" if begun is None else f"{_describe_event(trace, ledger.event)}: "
+        place = "" if begun is None else f"{describe_event(trace, ledger.event)}: "
         stop = classify(error, place, ledger.event)
     if observer:
         observer.finish()
     if begun is None:
         return loop.log(policy.foresight, stop)
-    return replace(loop.log(begun.foresight, stop), note=begun.note, optimal=begun.optimal)
+    log = loop.log(begun.foresight, stop)
+    return replace(log, note=begun.note, optimal=begun.optimal, refused_heap=begun.refused_heap)
 
 
 class _Adopted:
@@ -99,43 +88,46 @@ class _Loop:
 
     def feed(self, allocator: Any, first: int, stop: int) -> None:
         """In batches, so that a long trace is never all Python objects at once."""
-        codes = self._trace.event_codes[:stop]
+        kinds, rows = self._trace.events.kind, self._trace.events.row
         for event in range(first, stop, _BATCH_EVENTS):
-            batch = codes[event : event + _BATCH_EVENTS]
-            requests = iter(self._trace.lifetimes.requests(batch[batch >= 0]))
-            events = enumerate(batch.tolist(), event)
+            batch = slice(event, min(event + _BATCH_EVENTS, stop))
+            allocated = rows[batch][kinds[batch] == EventKind.ALLOC]
+            requests = iter(self._trace.lifetimes.requests(allocated))
+            events = zip(
+                range(event, stop), kinds[batch].tobytes(), rows[batch].tolist(), strict=False
+            )
             with self.timed():
                 self._serve(allocator, events, requests)
             self._rest()
 
     def _serve(
-        self, allocator: Any, events: Iterator[tuple[int, int]], requests: Iterator[Request]
+        self, allocator: Any, events: Iterator[tuple[int, int, int]], requests: Iterator[Request]
     ) -> None:
         ledger, live, observer = self.ledger, self._live, self.observer
         # A memoryview is the quickest store that refuses whatever is not a 64-bit integer.
         block_ids, offsets, granted = self._block_ids.data, self._offsets.data, self._granted.data
-        for ledger.event, code in events:
-            if code >= 0:
+        alloc, free, trim = EventKind.ALLOC.value, EventKind.FREE.value, EventKind.TRIM.value
+        for ledger.event, kind, row in events:
+            if kind == alloc:
                 request = next(requests)
                 placement = allocator.alloc(request)
                 if not isinstance(placement, Placement):
                     raise _nonsense(placement)
                 try:
-                    block_ids[code] = placement.block.id
-                    offsets[code] = placement.offset
-                    granted[code] = placement.nbytes
+                    block_ids[row] = placement.block.id
+                    offsets[row] = placement.offset
+                    granted[row] = placement.nbytes
                 except (AttributeError, TypeError, ValueError):
                     raise _nonsense(placement) from None
-                live[code] = placement
+                live[row] = placement
                 if observer:
-                    observer.allocated(code, request, placement)
-            elif code != TRIM:
-                row = ~code
+                    observer.allocated(row, request, placement)
+            elif kind == free:
                 if observer:
                     observer.freeing(row)
                 allocator.free(live[row])
                 live[row] = None
-            else:
+            elif kind == trim:
                 allocator.trim()
 
     def log(self, foresight: bool, stop: Stop | None) -> Log:
@@ -162,18 +154,3 @@ def _nonsense(value: object) -> TypeError:
         f"alloc() returned {value!r:.160}; return Placement(block, offset, nbytes), "
         "with a Block from the device and two integers"
     )
-
-
-def _describe_event(trace: Trace, event: int) -> str:
-    code = int(trace.event_codes[event])
-    if code >= 0:
-        return f"{trace.describe(code)} of {trace.lifetimes.request(code)}"
-    return f"the trim at event {event}" if code == TRIM else f"the free of {trace.describe(~code)}"
-
-
-def classify(error: BaseException, place: str, event: int) -> Stop:
-    if isinstance(error, OutOfMemory):
-        return Stop("oom", place + (message_of(error) or "out of memory"), event)
-    if isinstance(error, Unsupported):
-        return Stop("unsupported", place + (message_of(error) or "not supported"), event)
-    return Stop("error", place + describe_crash(error), event)

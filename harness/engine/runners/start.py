@@ -1,7 +1,6 @@
 """Builds the allocator for a replay, from the recorded heap where the policy can take it over."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from allocators.abilities import AdoptsHeap
@@ -11,7 +10,7 @@ from allocators.lifetimes import Ints
 from allocators.online.recorded import Recorded
 from allocators.planned import BelowBound, Planned
 from allocators.recording import Recording
-from allocators.registry import Policy
+from allocators.specs.policy import Policy, PolicyKind
 from harness.engine.ledger import Ledger
 from harness.traces.trace import Trace
 
@@ -25,18 +24,15 @@ class Start(NamedTuple):
     """The placements of the first rows, which were made before the recording began."""
     note: str = ""
     optimal: bool | None = None
+    refused_heap: bool = False
 
 
 def start(trace: Trace, policy: Policy, ledger: Ledger, cold: bool) -> Start:
     recording, table = trace.recording or Recording(), trace.lifetimes
-    if policy.factory is Recorded:
+    if policy.kind is PolicyKind.RECORDED:
         return _as_recorded(trace, recording, ledger)
-    if hasattr(policy.factory, "adopt_heap"):
-        known = policy.parameters()[0]
-        settings = {key: value for key, value in recording.settings.items() if key in known}
-        policy = replace(policy, arguments=settings | dict(policy.arguments))
     try:
-        allocator = policy.build(ledger, table)
+        allocator = policy.as_recorded(recording.settings).build(ledger, table)
     except BelowBound as error:
         raise OutOfMemory(f"{error}; {_witnesses(trace, error.rows)}") from None
     if isinstance(allocator, Planned):
@@ -46,7 +42,8 @@ def start(trace: Trace, policy: Policy, ledger: Ledger, cold: bool) -> Start:
     with ledger.inheriting(recording.heap):
         adopted = allocator.adopt_heap(recording.heap)
     if adopted is None:
-        return Start(allocator, False, note="started cold: the recorded heap had other settings")
+        note = "started cold: the recorded heap had other settings"
+        return Start(allocator, False, note=note, refused_heap=True)
     return Start(allocator, False, adopted)
 
 
@@ -65,5 +62,5 @@ def _as_recorded(trace: Trace, recording: Recording, ledger: Ledger) -> Start:
         return Start(Planned(ledger, trace.lifetimes, recording.plan), foresight=True)
     allocator = Recorded(ledger)
     with ledger.inheriting(recording.heap):
-        allocator.follow(recording.plan, recording.calls, trace.lifetimes, len(trace.event_codes))
+        allocator.follow(recording.plan, recording.calls, trace.lifetimes, len(trace.events))
     return Start(allocator, foresight=False)

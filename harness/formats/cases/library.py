@@ -2,29 +2,36 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from allocators.errors import InputError, suggest
-from harness.formats.cases.model import Case
+from harness.formats.cases.model import Case, Loader
 from harness.formats.cases.reading import read_case
 from harness.traces.trace import Trace
 
 BUNDLED = Path(__file__).parent / "data"
 
 
-def find_cases(names: Sequence[str] = ()) -> list[Case]:
+def find_cases(names: Sequence[str], load: Loader) -> list[Case]:
     """With no names, the whole library. A path wins over a bundled name."""
     paths = [path for name in names or [str(BUNDLED)] for path in _paths(name)]
-    return [read_case(path) for path in dict.fromkeys(paths)]
+    return [read_case(path, load) for path in dict.fromkeys(paths)]
 
 
-def case_trace(name: str) -> Trace:
+def case_trace(name: str, load: Loader) -> Trace:
     """The trace on which a case fails."""
     first, *others = _paths(name)
     if others:
         raise InputError(f"{name}: stands for {len(others) + 1} cases; name one")
-    return replace(read_case(first).sides[0].trace, name=f"case:{name}")
+    return read_case(first, load).sides[0].trace
+
+
+def is_bundled(name: str) -> bool:
+    return name in _bundled()
+
+
+def _bundled() -> dict[str, Path]:
+    return {file.stem: file for file in _in_folder(BUNDLED)}
 
 
 def _paths(name: str) -> list[Path]:
@@ -33,7 +40,7 @@ def _paths(name: str) -> list[Path]:
         return _in_folder(path)
     if name and os.path.lexists(path):
         return [path]
-    bundled = {file.stem: file for file in _in_folder(BUNDLED)}
+    bundled = _bundled()
     if name not in bundled:
         raise InputError(f"{name!r} is no file, folder or bundled case; {suggest(name, bundled)}")
     return [bundled[name]]

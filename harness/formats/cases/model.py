@@ -1,11 +1,12 @@
 """What a case holds."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.engine.log import Outcome
+from allocators.errors import Outcome
 from harness.traces.trace import Trace
 
 FORMAT_VERSION = 1
@@ -27,6 +28,9 @@ SIZES = (
 LARGEST_BLOCK = "largest_block_bytes"
 AFTER_EVENT = re.compile(r"reserved_bytes_after_([1-9][0-9]{0,17})")
 
+Loader = Callable[[str, Path], Trace]
+"""Gives the trace that a case names, from that name and the case's folder."""
+
 
 class Figure(NamedTuple):
     metric: str
@@ -40,8 +44,7 @@ class Side:
 
     name: str
     spec: str
-    runnable_spec: str
-    """The spec with its file, if any, found from the case's folder."""
+    """As typed, and unchecked. Its file, if any, is found from the case's folder."""
     trace: Trace
     outcome: Outcome
     figures: tuple[Figure, ...]

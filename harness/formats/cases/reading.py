@@ -2,18 +2,14 @@
 
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast, get_args
 
-from allocators.errors import InputError, suggest
+from allocators.errors import InputError, Outcome, at, suggest
 from allocators.parts.units import parse_size
-from allocators.registry import resolve, split_file
-from allocators.specs.plugins import BrokenPolicy
-from harness.engine.log import Outcome
 from harness.formats.cases import model, recipe
-from harness.formats.cases.model import Case, Figure, Side
-from harness.loading import is_named, load
+from harness.formats.cases.model import Case, Figure, Loader, Side
 from harness.system.files import check_version
 from harness.traces.trace import Trace
 
@@ -25,28 +21,20 @@ _SIDE_KEYS = ("spec", "outcome", "trace", "recipe", *model.SOURCES)
 _METRICS = (*model.SIZES, *model.COUNTS, model.LARGEST_BLOCK)
 
 
-def read_case(path: Path) -> Case:
+def read_case(path: Path, load: Loader) -> Case:
     document = _document(path)
     check_version(path, document.get("format_version"), model.FORMAT_VERSION)
-    with _at(path):
+    with at(path):
         _check_keys(document, _KEYS)
         if "failing" not in document:
             raise InputError("[failing] is missing; add it, with a spec and an outcome")
-        with _at("capacity"):
+        with at("capacity"):
             capacity = parse_size(document["capacity"]) if "capacity" in document else None
         link = _prose(document, "link") if "link" in document else None
         reported = _prose(document, "reported") if "reported" in document else None
-        cause, shared = _prose(document, "cause"), _trace(document, path)
-        sides = tuple(_side(n, document[n], shared, path) for n in _SIDES if n in document)
+        cause, shared = _prose(document, "cause"), _trace(document, path, load)
+        sides = tuple(_side(n, document[n], shared, path, load) for n in _SIDES if n in document)
     return Case(path, link, cause, reported, capacity, sides)
-
-
-@contextmanager
-def _at(place: object) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
 
 
 def _document(path: Path) -> Table:
@@ -54,6 +42,8 @@ def _document(path: Path) -> Table:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8, or name a case file") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not TOML: {error}; correct it, or name a case file") from None
 
@@ -82,48 +72,44 @@ def _prose(table: Table, key: str) -> str:
     return " ".join(_text(table, key).split())
 
 
-def _trace(table: Table, path: Path) -> Trace | None:
+def _trace(table: Table, path: Path, load: Loader) -> Trace | None:
     if "trace" in table and "recipe" in table:
         raise InputError("both a trace and a recipe are given; keep one")
     if "recipe" in table:
         text = _text(table, "recipe")
-        with _at("recipe"):
-            return recipe.build(text, path.stem)
+        with at("recipe"):
+            return replace(recipe.build(text, path.stem), file=path.absolute())
     if "trace" in table:
         name = _text(table, "trace")
-        with _at("trace"):
-            return load(name if is_named(name) else path.parent / name)
+        with at("trace"):
+            return load(name, path.parent)
     return None
 
 
-def _side(name: str, value: object, shared: Trace | None, path: Path) -> Side:
-    with _at(f"[{name}]"):
+def _side(name: str, value: object, shared: Trace | None, path: Path, load: Loader) -> Side:
+    with at(f"[{name}]"):
         table = _table(value)
         _check_keys(table, _SIDE_KEYS)
-        own = _trace(table, path)
+        own = _trace(table, path, load)
         if (trace := shared if own is None else own) is None:
             raise InputError("nothing to replay; give a trace or a recipe, here or at the top")
         spec, outcome = _text(table, "spec"), _text(table, "outcome")
         if outcome not in get_args(Outcome):
             raise InputError(f"unknown outcome {outcome!r}; {suggest(outcome, get_args(Outcome))}")
-        file, rest = split_file(spec)
-        runnable = f"{path.absolute().parent / file}{rest}" if file else spec
-        with _at("spec"), suppress(BrokenPolicy):  # that is the outcome `error`
-            resolve(runnable)
-        figures = tuple(_figures(table, len(trace.event_codes)))
+        figures = tuple(_figures(table, len(trace.events)))
         if name == "failing" and outcome == "ok" and not figures:
             raise InputError("nothing shows the bug; add replayed.peak_reserved_bytes = SIZE")
-        return Side(name, spec, runnable, trace, cast(Outcome, outcome), figures)
+        return Side(name, spec, trace, cast(Outcome, outcome), figures)
 
 
 def _figures(side: Table, events: int) -> Iterator[Figure]:
     for source in model.SOURCES:
-        with _at(source):
+        with at(source):
             for metric, value in _table(side.get(source, {})).items():
                 after = model.AFTER_EVENT.fullmatch(metric)
                 if not after and metric not in _METRICS:
                     raise InputError(f"unknown figure {metric!r}; {suggest(metric, _METRICS)}")
-                with _at(metric):
+                with at(metric):
                     if after and int(after[1]) > events:
                         raise InputError(f"the trace ends at event {events}; name an earlier one")
                     if metric in model.COUNTS and (type(value) is not int or value < 0):

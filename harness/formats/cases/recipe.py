@@ -3,10 +3,9 @@
 import re
 import shlex
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from allocators.errors import InputError, suggest
+from allocators.errors import InputError, at, suggest
 from allocators.lifetimes import Form
 from allocators.parts.tensors import TEXTURE_SCOPES, tensor_request
 from allocators.parts.units import MAX_BYTES, parse_size
@@ -47,26 +46,18 @@ def build(text: str, name: str) -> Trace:
     """Errors name the line within the recipe; the reader adds the file."""
     builder = TraceBuilder()
     for step, variables in _unroll(_parse(text), {}):
-        with _at(step.line):
+        with at(f"line {step.line}"):
             _apply(builder, [_substitute(word, variables) for word in step.words])
     if not len(builder):
         raise InputError("no allocations; add a line such as: alloc a 4KiB")
     return builder.build(name, format="recipe")
 
 
-@contextmanager
-def _at(line: int) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"line {line}: {error}") from None
-
-
 def _parse(text: str) -> list[_Step]:
     root = _Step(0, [])
     enclosing = [root]
     for number, line in enumerate(text.splitlines(), 1):
-        with _at(number):
+        with at(f"line {number}"):
             words = _words(line)
             if words == ["end"]:
                 if enclosing.pop() is root:

@@ -23,13 +23,14 @@ def open_lines(
     if it `is_whole`. An `InputError` raised meanwhile gets the file and line put before it.
     """
     number = 0
-    with source.text() as stream:
+    # Addresses pair the events, and the program's own output may share the log in any encoding.
+    with source.text(errors="backslashreplace") as stream:
 
         def lines() -> Iterator[str]:
             nonlocal number
             for number, line in enumerate(stream, start=1):
-                # A crash can leave zeros after the text, and joining files a byte order mark in it.
-                text = line.strip().strip("\0\x1a\ufeff")
+                # A crash can leave zeros after the text, and DOS an end-of-file mark.
+                text = line.strip().strip("\0\x1a")
                 if not text or number <= skip:
                     continue
                 if line[-1] in "\r\n" or is_whole(text):

@@ -5,7 +5,8 @@ import logging
 import re
 
 from allocators.errors import InputError
-from harness.formats.logs.heap import Heap
+from harness.formats.addresses import AddressBuilder
+from harness.formats.format import Format
 from harness.formats.logs.lines import open_lines
 from harness.formats.source import Source
 from harness.traces.trace import Trace
@@ -33,7 +34,7 @@ def recognise(source: Source) -> bool:
 def read(source: Source) -> Trace:
     header = _header(source)
     promised = header[1 if len(header) == 2 else 2]
-    heap, done = Heap(), 0
+    heap, done = AddressBuilder(), 0
 
     def is_whole(line: str) -> bool:
         return done + 1 == promised and _OPERATION.fullmatch(line.lower()) is not None
@@ -50,7 +51,7 @@ def read(source: Source) -> Trace:
     return heap.build(source.name)
 
 
-def _apply(heap: Heap, line: str) -> None:
+def _apply(heap: AddressBuilder, line: str) -> None:
     if not (operation := _OPERATION.fullmatch(line.lower())):
         raise InputError(f"{line[:60]!r} is no operation; write a ID SIZE, r ID SIZE or f ID")
     if operation[4]:
@@ -64,3 +65,6 @@ def _apply(heap: Heap, line: str) -> None:
         heap.free(id)
     if nbytes or letter == "a":
         heap.alloc(id, nbytes)
+
+
+FORMAT = Format("malloc-lab trace", recognise, read)

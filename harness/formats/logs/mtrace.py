@@ -4,7 +4,8 @@ import functools
 import re
 
 from allocators.errors import InputError
-from harness.formats.logs.heap import Heap
+from harness.formats.addresses import AddressBuilder
+from harness.formats.format import Format
 from harness.formats.logs.lines import open_lines, pointer
 from harness.formats.source import Source
 from harness.traces.trace import Trace
@@ -22,7 +23,7 @@ def recognise(source: Source) -> bool:
 
 
 def read(source: Source) -> Trace:
-    heap = Heap()
+    heap = AddressBuilder()
 
     def is_whole(line: str) -> bool:
         event = _parse(line)
@@ -62,3 +63,6 @@ def _label(caller: str) -> str:
     path, _, symbol = place[:-1].rpartition("(") if place.endswith(")") else (place, "", "")
     module = re.split(r"\.(?:so|cpython|abi3)\b", path.rstrip(":").rpartition("/")[2])[0]
     return ":".join(filter(None, (module, symbol or address.rstrip("]"))))[:_MOST_LABEL_CHARACTERS]
+
+
+FORMAT = Format("glibc mtrace", recognise, read)

@@ -12,7 +12,8 @@ from allocators.api import Image
 from allocators.errors import InputError
 from allocators.lifetimes import Form
 from harness.formats import cells
-from harness.formats.logs.heap import Heap
+from harness.formats.addresses import AddressBuilder
+from harness.formats.format import Format
 from harness.formats.logs.lines import open_lines, pointer
 from harness.formats.source import Source
 from harness.traces.builder import FLAT
@@ -86,7 +87,7 @@ class _Object:
 
 class _Calls:
     def __init__(self) -> None:
-        self.heap = Heap()
+        self.heap = AddressBuilder()
         self.unsized: Counter[str] = Counter()
         self._objects: dict[int, _Object] = {}
         self._entered: dict[tuple[str, str], list[dict[str, str]]] = {}
@@ -161,7 +162,7 @@ def _buffer(fields: dict[str, str]) -> tuple[int, Form] | None:
     if "size" not in fields:
         return None
     alignment = cells.size("alignment", fields.get("alignment", "0"))
-    return cells.size("size", fields["size"]), Form(alignment or 1)
+    return cells.size("size", fields["size"]), Form(alignment=alignment or 1)
 
 
 def _image(call: str, fields: dict[str, str]) -> tuple[int, Form] | None:
@@ -180,4 +181,7 @@ def _image(call: str, fields: dict[str, str]) -> tuple[int, Form] | None:
         return None
     image = Image(width, height, dtype, channels)
     flat = "3D" in kind or "ARRAY" in kind
-    return image.nbytes * layers, FLAT if flat else Form(1, image, "global.texture")
+    return image.nbytes * layers, FLAT if flat else Form(image=image, scope="global.texture")
+
+
+FORMAT = Format("OpenCL intercept log", recognise, read)

@@ -6,7 +6,8 @@ from collections.abc import Collection
 from allocators.errors import InputError, suggest
 from allocators.lifetimes import Form
 from harness.formats import cells
-from harness.formats.logs.heap import Heap
+from harness.formats.addresses import AddressBuilder
+from harness.formats.format import Format
 from harness.formats.logs.lines import open_lines, pointer
 from harness.formats.source import Source
 from harness.formats.table import column_name, column_picker, find_header
@@ -29,7 +30,7 @@ def read(source: Source) -> Trace:
     assert header is not None
     pick = column_picker(f"{source.name}:{header.line}", header.names, _COLUMNS)
     width = max(index for index, name in enumerate(header.names) if name) + 1
-    heap = Heap()
+    heap = AddressBuilder()
     streams = dict.fromkeys(("", "0", "0x0", "(nil)"), Form())
     defaults = len(streams)
 
@@ -77,3 +78,6 @@ def _split(line: str, delimiter: str) -> list[str]:
     except csv.Error as error:
         raise InputError(f"{error}; check its quotes") from None
     return [cell.strip() for cell in row]
+
+
+FORMAT = Format("RMM log", recognise, read)

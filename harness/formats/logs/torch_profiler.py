@@ -1,5 +1,6 @@
 """The Chrome trace that PyTorch's profiler exports, streamed because it may take gigabytes."""
 
+import io
 import logging
 import re
 from array import array
@@ -12,9 +13,11 @@ import numpy as np
 
 from allocators.errors import InputError
 from allocators.lifetimes import Ints
-from harness.formats import limits
-from harness.formats.logs.heap import Heap
+from harness.formats.addresses import AddressBuilder
+from harness.formats.format import Format
+from harness.formats.logs.json_guard import GuardedJson
 from harness.formats.source import Source
+from harness.traces import limits
 from harness.traces.builder import too_many_events
 from harness.traces.device_choice import choose_device
 from harness.traces.trace import Trace
@@ -54,7 +57,7 @@ def read(source: Source) -> Trace:
     # Each thread's events are written together, so file order is not time order.
     times, threads, addresses, sizes = tables[device][tables[device][:, 0].argsort(stable=True)].T
     labels, names = profile.labels(times, threads), list(profile.names)
-    heap = Heap()
+    heap = AddressBuilder()
     for address, nbytes, label in zip(addresses.data, sizes.data, labels.data, strict=True):
         if nbytes > 0:
             heap.alloc(address, nbytes, label=names[label])
@@ -69,9 +72,11 @@ def _events(source: Source) -> Iterator[Any]:
     import ijson
 
     prefix = "item" if source.head_text.lstrip().startswith("[") else "traceEvents.item"
-    with source.json_stream() as stream:
+    with source.binary() as stream:
+        # The profiler can write stray bytes into a name, and a name is only ever a label.
+        text = io.TextIOWrapper(stream, source.head_encoding, "replace", newline="")
         try:
-            yield from ijson.items(stream, prefix)
+            yield from ijson.items(GuardedJson(text), prefix)
         except (ijson.JSONError, ValueError, ArithmeticError) as error:
             reason = str(error).partition("\n")[0][:80]
             if not re.search("premature EOF|Incomplete", reason):
@@ -157,3 +162,6 @@ def _nanoseconds(microseconds: Any) -> int | None:
     """None unless it is a number small enough that the sum of two fits in 63 bits."""
     usable = isinstance(microseconds, int | Decimal) and -(2**52) < microseconds < 2**52
     return int(microseconds * 1000) if usable else None
+
+
+FORMAT = Format("PyTorch profile", recognise, read)

@@ -1,22 +1,45 @@
-"""What the readers of ONNX and TFLite models share."""
+"""What the readers of models share."""
 
 import importlib
 import logging
 import shlex
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from allocators.api import Request
-from allocators.errors import InputError, suggest
+from allocators.errors import InputError, at, suggest
 from allocators.parts.tensors import tensor_request
+from harness.formats.format import Format
 from harness.formats.source import Source
-from harness.graphs.model import Dims
+from harness.graphs import liveness
+from harness.graphs.dims import runs
+from harness.graphs.model import Dims, Graph
+from harness.traces.trace import Trace
 
 log = logging.getLogger("allocbench")
 
 _MAX_MODEL_BYTES = 1 << 31
 """Neither a protocol buffer nor a FlatBuffer can be longer."""
 _MAX_RANK = 64
+
+
+def model_format(
+    name: str,
+    ending: str,
+    recognise: Callable[[Source], bool],
+    read_graph: Callable[[Source, Dims], Graph],
+) -> Format:
+    """A format whose trace is that of its graph, run once for each binding of the dimensions."""
+
+    def read_graphs(source: Source) -> list[Graph]:
+        return [read_graph(source, run) for run in runs(source.dims)]
+
+    def read(source: Source) -> Trace:
+        graphs = read_graphs(source)
+        liveness.report_unsized(graphs[0])
+        return liveness.to_trace(graphs, source.device)
+
+    return Format(name, recognise, read, also_named=(ending,), read_graphs=read_graphs)
 
 
 def library(source: Source, name: str) -> Any:
@@ -53,9 +76,10 @@ def unique(names: Iterable[str]) -> list[str]:
 def unbound(source: Source, missing: Sequence[tuple[str, str]]) -> InputError:
     """Asks at once for every dimension of these (tensor, dimension) pairs."""
     (tensor, name), names = missing[0], list(dict.fromkeys(name for _, name in missing))
+    which = "it and the others" if len(names) > 1 else "it"
     return InputError(
         f"{source.name}: dimension {name!r} of tensor {tensor!r} has no value; "
-        f"set it{' and the others' * (len(names) > 1)} with {' '.join(map(_option, names[:12]))}"
+        f"set {which} with {' '.join(map(_option, names[:12]))}"
     )
 
 
@@ -86,7 +110,5 @@ def sized(
         return None
     if len(shape) > _MAX_RANK:
         raise damaged(source, f"tensor {tensor!r} has {len(shape):,} axes")
-    try:
+    with at(f"{source.name}: tensor {tensor!r}"):
         return tensor_request(shape, dtype)
-    except InputError as error:
-        raise InputError(f"{source.name}: tensor {tensor!r}: {error}") from None

@@ -11,7 +11,7 @@ from allocators.errors import InputError
 from allocators.parts.dtypes import element_bytes
 from harness.formats.models import importing, onnx_inference
 from harness.formats.source import Source
-from harness.graphs.model import Convolution, Dims, Graph, Operator, Tensor
+from harness.graphs.model import Convolution, Dims, Graph, GraphTensor, Operator
 from harness.graphs.ordering import checked
 
 _INFERENCE_SECONDS = 60
@@ -101,7 +101,7 @@ def read(source: Source, dims: Dims) -> Graph:
     )
     outputs = tuple(_text(value.name) for value in model.graph.output)
     every = (*inputs, *weights, *(name for operator in operators for name in operator.outputs))
-    unsized = dict.fromkeys(every, Tensor(None))
+    unsized = dict.fromkeys(every, GraphTensor(None))
     graph = checked(Graph(source.name, unsized, operators, inputs, outputs, tuple(weights)))
 
     # Inference takes nodes as they come, so it needs them in an order that can run.
@@ -117,7 +117,7 @@ def read(source: Source, dims: Dims) -> Graph:
     types |= {_text(v.name): _type(v) for v in (*inferred.value_info, *inferred.input)}
     types |= {_text(v.name): t for v in inferred.output if (t := _type(v)).shape is not None}
     types |= weights
-    tensors = {name: Tensor(importing.sized(source, name, *types[name])) for name in every}
+    tensors = {name: GraphTensor(importing.sized(source, name, *types[name])) for name in every}
 
     constants = dict.fromkeys(weights)
     computed = []
@@ -262,3 +262,6 @@ def _convolution(node: Any, types: Mapping[str, _Type]) -> Convolution | None:
         dilation=(dilation[0], dilation[1]),
         groups=groups,
     )
+
+
+FORMAT = importing.model_format("ONNX model", ".onnx", recognise, read)

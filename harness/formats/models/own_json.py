@@ -3,16 +3,16 @@
 import difflib
 import logging
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from allocators.api import Request
-from allocators.errors import InputError, suggest
+from allocators.errors import InputError, at, suggest
 from allocators.parts.tensors import tensor_request
 from allocators.parts.units import MAX_BYTES, parse_size
-from harness.graphs.model import Algorithm, Convolution, Dims, Graph, Operator, Tensor
+from harness.formats.models import importing
+from harness.formats.source import Source
+from harness.graphs.model import Algorithm, Convolution, Dims, Graph, GraphTensor, Operator
 from harness.graphs.ordering import checked
 from harness.system.files import check_version
 
@@ -28,7 +28,8 @@ _MORE_KEYS = ("workspace", "workspace_limit", "algorithms", "convolution")
 log = logging.getLogger("allocbench")
 
 
-def recognise(document: Any) -> bool:
+def recognise(source: Source) -> bool:
+    document = source.document
     return (
         isinstance(document, dict)
         and len(document.keys() & _GRAPH_KEYS[:4]) > 1
@@ -39,18 +40,18 @@ def recognise(document: Any) -> bool:
 def read(name: str, document: dict[str, Any], dims: Dims) -> Graph:
     check_version(name, document.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
     tensors, operators, symbols = {}, [], set[str]()
-    with _at(name):
+    with at(name):
         _no_misspelt_keys(document)
         described, listed = _field(document, "tensors", dict), _field(document, "ops", list)
         inputs, outputs, constants = (
             _names(document, k) for k in ("inputs", "outputs", "constants")
         )
     for key, entry in described.items():
-        with _at(f"{name}: tensor {key!r}"):
+        with at(f"{name}: tensor {key!r}"):
             tensors[key] = _tensor(entry, dims, symbols)
     for index, entry in enumerate(listed):
         label = str(entry.get("name", f"op{index}")) if isinstance(entry, dict) else f"op{index}"
-        with _at(f"{name}: operator {label!r}"):
+        with at(f"{name}: operator {label!r}"):
             operators.append(_operator(label, entry, dims))
     for unknown in (key for key in dims if key not in symbols):
         log.warning("%s: no dimension %r; %s", name, unknown, suggest(unknown, sorted(symbols)))
@@ -58,22 +59,14 @@ def read(name: str, document: dict[str, Any], dims: Dims) -> Graph:
     fields = {o.outputs[0]: o.inputs for o in operators if o.kind == "tuple" and o.outputs}
     for position, (operator, entry) in enumerate(zip(operators, listed, strict=True)):
         if operator.kind == "tuple_get_item":
-            with _at(f"{name}: operator {operator.name!r}"):
+            with at(f"{name}: operator {operator.name!r}"):
                 operators[position] = _item(operator, _field(entry, "index", int), fields)
         if operator.view:  # a view takes no memory, so it need not be described
             for output in operator.outputs:
-                tensors.setdefault(output, Tensor(Request(0), type="view"))
+                tensors.setdefault(output, GraphTensor(Request(0), type="view"))
     return checked(
         Graph(name, tensors, tuple(operators), inputs, outputs, constants, fixed_inputs=True)
     )
-
-
-@contextmanager
-def _at(place: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
 
 
 def _field(entry: Any, key: str, kind: type[T], default: T | None = None) -> T:
@@ -96,16 +89,17 @@ def _names(entry: Any, key: str) -> tuple[str, ...]:
 def _known_keys(entry: Any, known: tuple[str, ...]) -> None:
     if not isinstance(entry, dict):
         raise InputError("not a JSON object; see docs/models.md")
-    for key in (key for key in entry if key not in known):
-        raise InputError(f"unknown key {key!r}; {suggest(key, known)}")
+    for key in entry:
+        if key not in known:
+            raise InputError(f"unknown key {key!r}; {suggest(key, known)}")
 
 
 def _no_misspelt_keys(document: dict[str, Any]) -> None:
     """The top level may hold notes of any name, but not one that stands for a missing key."""
     missing = [key for key in _GRAPH_KEYS if key not in document]
     for key in (key for key in document if key not in _GRAPH_KEYS):
-        for meant in difflib.get_close_matches(key.lower(), missing, 1, cutoff=0.8):
-            raise InputError(f"unknown key {key!r}; did you mean {meant!r}?")
+        if meant := difflib.get_close_matches(key.lower(), missing, 1, cutoff=0.8):
+            raise InputError(f"unknown key {key!r}; did you mean {meant[0]!r}?")
 
 
 def _is_symbol(value: Any) -> bool:
@@ -125,10 +119,10 @@ def _extent(value: Any, dims: Dims) -> int:
     return extent
 
 
-def _tensor(entry: Any, dims: Dims, symbols: set[str]) -> Tensor:
+def _tensor(entry: Any, dims: Dims, symbols: set[str]) -> GraphTensor:
     _known_keys(entry, _TENSOR_KEYS)
     entry = {key: value for key, value in entry.items() if value is not None}
-    tensor = Tensor(
+    tensor = GraphTensor(
         None, str(entry.get("device", "")), None, _field(entry, "data_dependent", bool, False)
     )
     stated = _size(entry["bytes"]) if "bytes" in entry else None
@@ -150,7 +144,7 @@ def _operator(name: str, entry: Any, dims: Dims) -> Operator:
     kind, limit = _field(entry, "op", str, name), entry.get("workspace_limit")
     algorithms = []
     for number, choice in enumerate(_field(entry, "algorithms", list, []), start=1):
-        with _at(f"algorithm {number}"):
+        with at(f"algorithm {number}"):
             _known_keys(choice, ("name", "workspace"))
             workspace = _size(choice.get("workspace", 0))
             algorithms.append(Algorithm(_field(choice, "name", str), workspace))
@@ -180,7 +174,7 @@ def _convolution(entry: Any, dims: Dims) -> Convolution:
             values[key] = tuple(_extent(extent, dims) for extent in pair)
         else:
             given = entry.get(key, Convolution._field_defaults.get(key))
-            with _at(key):
+            with at(key):
                 values[key] = _extent(given, dims)
     return Convolution(**values)
 
@@ -191,3 +185,8 @@ def _item(operator: Operator, index: int, fields: dict[str, tuple[str, ...]]) ->
     if not 0 <= index < len(options):
         raise InputError(f"its input has no element {index}; index the output of a tuple operator")
     return replace(operator, inputs=(options[index],), shape_inputs=operator.inputs[:1])
+
+
+FORMAT = importing.model_format(
+    "graph JSON", ".json", recognise, lambda source, dims: read(source.name, source.document, dims)
+)

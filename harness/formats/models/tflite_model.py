@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from allocators.parts.dtypes import element_bytes
 from harness.formats.models import importing
 from harness.formats.source import Source
-from harness.graphs.model import Convolution, Dims, Graph, Operator, Tensor
+from harness.graphs.model import Convolution, Dims, Graph, GraphTensor, Operator
 from harness.graphs.ordering import checked
 
 _DTYPES = {
@@ -136,7 +136,7 @@ def read(source: Source, dims: Dims) -> Graph:
     described = dict(zip(names, stored.tensors, strict=True))
     shapes = _shapes(source, described, inputs, dims)
     tensors = {
-        name: Tensor(importing.sized(source, name, shapes[name], tensor.dtype))
+        name: GraphTensor(importing.sized(source, name, shapes[name], tensor.dtype))
         for name, tensor in described.items()
     }
     operators = []
@@ -158,7 +158,7 @@ def read(source: Source, dims: Dims) -> Graph:
             if entry.kind in _DATA_DEPENDENT or (inherited and axes):
                 # What is stored for such an axis is a placeholder.
                 bound = all(f"{tensor}:{axis}" in dims for axis in axes)
-                tensors[tensor] = Tensor(
+                tensors[tensor] = GraphTensor(
                     tensors[tensor].request if bound else None, data_dependent=True
                 )
     live = {*inputs, *(name for operator in operators for name in operator.outputs)}
@@ -220,3 +220,6 @@ def _convolution(
         dilation=operator.dilation,
         groups=groups,
     )
+
+
+FORMAT = importing.model_format("TFLite model", ".tflite", recognise, read)

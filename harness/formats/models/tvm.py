@@ -7,13 +7,16 @@ from typing import Any
 
 from allocators.errors import InputError
 from allocators.parts.tensors import tensor_request
-from harness.graphs.model import Graph, Operator, Tensor
+from harness.formats.models import importing
+from harness.formats.source import Source
+from harness.graphs.model import Dims, Graph, GraphTensor, Operator
 from harness.graphs.spans import bases
 
 _REMEDY = "export the graph again with get_graph_json()"
 
 
-def recognise(document: Any) -> bool:
+def recognise(source: Source) -> bool:
+    document = source.document
     return (
         isinstance(document, dict)
         and "nodes" in document
@@ -40,7 +43,7 @@ def read(name: str, document: dict[str, Any]) -> Graph:
         ]
         if "global" not in columns[2]:  # then nothing has to be told apart from it
             columns[2] = [scope or "global" for scope in columns[2]]
-        tensors: dict[str, Tensor] = {}
+        tensors: dict[str, GraphTensor] = {}
         steps: dict[str, int] = {}
         operators: list[Operator] = []
         fixed: dict[bool, list[str]] = {False: [], True: []}
@@ -130,12 +133,14 @@ def _attribute(document: dict[str, Any], key: str, count: int, default: str | No
     raise InputError(f"attrs.{key} must hold one value for each of {count} tensors; {_REMEDY}")
 
 
-def _tensor(shape: Any, dtype: Any, scope: Any, device: Any, storage: Any) -> Tensor:
+def _tensor(shape: Any, dtype: Any, scope: Any, device: Any, storage: Any) -> GraphTensor:
     if not isinstance(shape, list) or not all(type(extent) is int for extent in shape):
         raise InputError(f"shape {shape} has a symbolic extent; build with static shapes")
     request = tensor_request(shape, str(dtype), str(scope))
     planned = storage if type(storage) is int and storage >= 0 else None
-    return Tensor(replace(request, scope=str(scope)), str(device), planned, type=f"{dtype}{shape}")
+    return GraphTensor(
+        replace(request, scope=str(scope)), str(device), planned, type=f"{dtype}{shape}"
+    )
 
 
 def _reference(entry: Any, first: list[int], before: int) -> str:
@@ -144,3 +149,11 @@ def _reference(entry: Any, first: list[int], before: int) -> str:
             if 0 <= output < first[node + 1] - first[node]:
                 return str(first[node] + output)
     raise InputError(f"{entry} is not an output of an earlier node; {_REMEDY}")
+
+
+def _read_source(source: Source, dims: Dims) -> Graph:
+    importing.warn_of_unknown(source, dims, ())
+    return read(source.name, source.document)
+
+
+FORMAT = importing.model_format("TVM graph", ".json", recognise, _read_source)

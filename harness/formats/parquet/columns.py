@@ -1,23 +1,24 @@
 """Reads a Parquet file's columns into numpy, a batch at a time so that little is held twice."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, cast
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from allocators.lifetimes import Codes, Ints, Mask
+from harness.traces.columns import Interned
 from harness.traces.packed_texts import PackedTexts
 
 _BATCH_ROWS = 1 << 17
 _MOST_PLAIN_TEXTS = 1 << 16
 
 
-class Columns:
+class ColumnReader:
     def __init__(self, file: Any) -> None:
         self._file = file
         metadata = file.metadata
-        self._rows = sum(metadata.row_group(n).num_rows for n in range(metadata.num_row_groups))
+        self.rows = sum(metadata.row_group(n).num_rows for n in range(metadata.num_row_groups))
 
     def _batches(self, name: str) -> Iterator[tuple[slice, Any]]:
         first = 0
@@ -27,12 +28,12 @@ class Columns:
                 values = values.dictionary_decode()
             yield slice(first, first + len(values)), values
             first += len(values)
-        if first != self._rows:
-            raise ValueError(f"{name} has {first} of {self._rows} rows")
+        if first != self.rows:
+            raise ValueError(f"{name} has {first} of {self.rows} rows")
 
     def integers(self, name: str) -> tuple[Ints, Mask]:
         """The values, and which of them are not null."""
-        values, present = np.empty(self._rows, np.int64), np.ones(self._rows, np.bool_)
+        values, present = np.empty(self.rows, np.int64), np.ones(self.rows, np.bool_)
         for rows, batch in self._batches(name):
             batch = batch if str(batch.type) == "int64" else batch.cast("int64")
             values[rows] = _values(batch, np.int64)
@@ -40,34 +41,34 @@ class Columns:
                 present[rows] = _values(batch.is_valid().cast("uint8"), np.bool_)
         return values, present
 
-    def texts(self, name: str) -> NDArray[Any]:
+    def texts(self, name: str) -> NDArray[Any] | PackedTexts:
         texts = PackedTexts(batch for _, batch in self._batches(name))
-        if self._rows <= _MOST_PLAIN_TEXTS:
+        if self.rows <= _MOST_PLAIN_TEXTS:
             return np.array(texts.tolist(), object)
-        return cast(NDArray[Any], texts)
+        return texts
 
     def factorised(self, name: str) -> tuple[Codes, list[Any]]:
         """Each row's index into the distinct values, and those values in order of appearance."""
         codes, values = self._encoded(name)
         return codes, values if isinstance(values, list) else values.to_pylist()
 
-    def labels(self, name: str) -> tuple[Codes, Sequence[str]]:
+    def interned(self, name: str) -> Interned:
         """As `factorised`, but as text, and compact where nearly every row has its own."""
         codes, values = self._encoded(name)
         if len(values) <= _MOST_PLAIN_TEXTS:
             plain = values if isinstance(values, list) else values.to_pylist()
-            return codes, tuple(str(value or "") for value in plain)
+            return Interned(codes, tuple(str(value or "") for value in plain))
         firsts = range(0, len(values), _BATCH_ROWS)
         texts = PackedTexts(values[first : first + _BATCH_ROWS] for first in firsts)
         del values
         _release_unused()
-        return codes, cast(Sequence[str], texts)
+        return Interned(codes, texts)
 
     def _encoded(self, name: str) -> tuple[Codes, Any]:
         import pyarrow as pa
 
-        codes = np.zeros(self._rows, np.int32)
-        if not self._rows:
+        codes = np.zeros(self.rows, np.int32)
+        if not self.rows:
             return codes, []
         if only := self._only_value(name):
             return codes, only

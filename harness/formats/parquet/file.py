@@ -7,23 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from allocators.api import Image, Request
+from allocators.api import Image
 from allocators.errors import InputError
 from allocators.lifetimes import Codes, Form, Ints
 from harness.formats import event_csv
-from harness.formats.parquet import recording_codec
-from harness.formats.parquet.columns import Columns
+from harness.formats.format import Format
+from harness.formats.parquet import column_codec, recording_codec
+from harness.formats.parquet.columns import ColumnReader
 from harness.formats.source import Source, UnknownFormat
 from harness.formats.table import column_name, column_picker
-from harness.system.files import check_version
+from harness.system.files import check_version, replacing
+from harness.traces import limits
 from harness.traces.builder import TraceBuilder
+from harness.traces.features import Feature
 from harness.traces.trace import Trace, check_request, make_lifetimes, with_overwrites
 
 FORMAT_VERSION = 1
 
 _METADATA_KEY = b"allocbench"
 _FORM_COLUMNS = ("alignment", "width", "height", "dtype", "channels", "scope", "stream")
-_TEXT_COLUMNS = ("dtype", "scope", "label")
+_TEXT_COLUMNS = ("dtype", "scope")
 _WRONG_CONTENT = (OSError, ValueError, TypeError, KeyError, OverflowError, AttributeError)
 _ROWS_PER_GROUP = 1 << 20
 
@@ -59,13 +62,18 @@ def _read_lifetimes(name: str, file: Any, metadata: Any) -> Trace:
 
     def required(wanted: str) -> Ints:
         values, present = columns.integers(wanted)
-        for row in np.flatnonzero(~present)[:1]:
-            raise InputError(f"{name}: row {row} has no {wanted}; fill it in")
+        if not present.all():
+            raise InputError(f"{name}: row {present.argmin()} has no {wanted}; fill it in")
         return values
 
-    columns = Columns(file)
+    columns = ColumnReader(file)
+    if columns.rows > limits.MAX_EVENTS:  # room for the rows is taken before any is read
+        raise InputError(
+            f"{name}: claims {columns.rows:,} rows, past the limit of {limits.MAX_EVENTS:,}; "
+            "copy the file again, or record a shorter run"
+        )
     # Text goes first: the room that decoding it takes is then free again for the numbers.
-    label, labels = columns.labels("label")
+    described = column_codec.decode(columns, file.schema_arrow.names, metadata.get("records", {}))
     numbered = str(file.schema_arrow.field("id").type).startswith("int")
     ids = required("id") if numbered else columns.texts("id")
     nbytes = required("size")
@@ -76,7 +84,21 @@ def _read_lifetimes(name: str, file: Any, metadata: Any) -> Trace:
     trims = np.array(sorted(map(int, metadata["trims"])), np.int64)
     recording = metadata.get("recording")
     recording = recording and recording_codec.decode(recording, required, file.schema_arrow.names)
-    return Trace(name, lifetimes, ids, label, labels, trims, dict(metadata["facts"]), recording)
+    facts = dict(metadata["facts"])
+    # A file without these two keys has them only among its facts.
+    is_model = metadata.get("from_graph", "fixed_bytes" in facts)
+    has_history = metadata.get("has_history", facts.get("recorded_allocs") != 0)
+    return Trace(
+        name,
+        lifetimes,
+        ids,
+        trims,
+        described,
+        facts,
+        recording,
+        is_model=bool(is_model),
+        has_history=bool(has_history),
+    )
 
 
 def _read_forms(
@@ -93,7 +115,12 @@ def _read_forms(
         cells = [(*cells[p // len(values)], values[p % len(values)]) for p in pairs.tolist()]
 
     forms = tuple(
-        Form(alignment, Image(width, height, dtype, channels) if dtype else None, scope, stream)
+        Form(
+            alignment=alignment,
+            image=Image(width, height, dtype, channels) if dtype else None,
+            scope=scope,
+            stream=stream,
+        )
         for alignment, width, height, dtype, channels, scope, stream in cells
     )
     smallest, largest = np.full(len(forms), np.iinfo(np.int64).max), np.zeros(len(forms), np.int64)
@@ -102,7 +129,7 @@ def _read_forms(
     for index, form in enumerate(forms):
         for size in (int(smallest[index]), int(largest[index])):
             try:
-                check_request(Request(size, *form))
+                check_request(form.request(size))
             except InputError as error:
                 row = np.argmax((group == index) & (nbytes == size))
                 raise InputError(f"{name}: row {row}: {error}") from None
@@ -158,12 +185,16 @@ def write(trace: Trace, path: Path) -> None:
         )
         for name in _FORM_COLUMNS
     }
-    labels = pa.array(list(trace.labels), pa.string())
+    described, records = column_codec.encode(trace)
     metadata = {
         "format_version": FORMAT_VERSION,
         "trims": trace.trims.tolist(),
         "facts": {key: value for key, value in trace.facts.items() if key != "format"},
+        "from_graph": trace.is_model,
+        "has_history": trace.has_history,
     }
+    if records:
+        metadata["records"] = records
     if table.overwrites:
         metadata["overwrites"] = table.overwrites
 
@@ -180,13 +211,19 @@ def write(trace: Trace, path: Path) -> None:
             "end": pa.array(table.end[rows], mask=~table.freed[rows]),
             "size": table.nbytes[rows],
             **{name: values.take(table.form[rows]) for name, values in by_form.items()},
-            "label": labels.take(trace.label[rows]),
+            **{name: cells(rows) for name, cells in described.items()},
             **{name: values[rows] for name, values in placements.items()},
         }
         return pa.table(columns, metadata=footer)
 
     # Without checksums, a changed bit in a page is often just another size or time.
     schema = group(slice(0)).schema
-    with pq.ParquetWriter(path, schema, compression="zstd", write_page_checksum=True) as writer:
+    with (
+        replacing(path) as temporary,
+        pq.ParquetWriter(temporary, schema, compression="zstd", write_page_checksum=True) as writer,
+    ):
         for first in range(0, len(trace), _ROWS_PER_GROUP):
             writer.write_table(group(slice(first, first + _ROWS_PER_GROUP)))
+
+
+FORMAT = Format("Parquet", recognise, read, write, frozenset(Feature), endings=(".parquet",))

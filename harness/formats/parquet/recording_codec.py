@@ -1,7 +1,7 @@
 """A trace's recording as JSON and three columns, for the binary format."""
 
 from collections.abc import Callable
-from dataclasses import astuple
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,26 +15,42 @@ from allocators.recording import Call, Recording
 _COLUMNS = ("block", "offset", "granted")
 
 
+_Extent = tuple[int, int, str, int]
+_Block = tuple[int, int, _Extent | None, str, int]
+
+
+@dataclass
+class _Stored:
+    """The schema of the JSON."""
+
+    blocks: list[_Block] | None
+    calls: tuple[Call, ...]
+    heap: tuple[Segment, ...]
+    settings: dict[str, Any]
+
+
+def _block(request: Request) -> _Block:
+    image = request.image
+    extent = (image.width, image.height, image.dtype, image.channels) if image else None
+    return request.nbytes, request.alignment, extent, request.scope, request.stream
+
+
 def encode(recording: Recording) -> tuple[dict[str, Any], dict[str, Ints]]:
     plan = recording.plan
-    document = {
-        "blocks": plan and [astuple(request) for request in plan.blocks],
-        "calls": recording.calls,
-        "heap": recording.heap,
-        "settings": dict(recording.settings),
-    }
+    blocks = [_block(request) for request in plan.blocks] if plan else None
+    document = vars(_Stored(blocks, recording.calls, recording.heap, dict(recording.settings)))
     given = {name: getattr(plan, name, None) for name in _COLUMNS}
     return document, {n: np.asarray(v, np.int64) for n, v in given.items() if v is not None}
 
 
 def decode(document: Any, column: Callable[[str], Ints], names: list[str]) -> Recording:
-    plan = None
-    if document["blocks"] is not None:
+    import msgspec
+
+    stored, plan = msgspec.convert(document, _Stored), None
+    if stored.blocks is not None:
         blocks = [
-            Request(nbytes, alignment, image and Image(*image), scope, stream)
-            for nbytes, alignment, image, scope, stream in document["blocks"]
+            Request(nbytes, alignment, Image(*extent) if extent else None, scope, stream)
+            for nbytes, alignment, extent, scope, stream in stored.blocks
         ]
         plan = Plan(blocks, *(column(name) for name in _COLUMNS if name in names))
-    calls = tuple(Call(*call) for call in document["calls"])
-    heap = tuple(Segment(*segment) for segment in document["heap"])
-    return Recording(plan, calls, heap, dict(document["settings"]))
+    return Recording(plan, stored.calls, stored.heap, stored.settings)

@@ -1,23 +1,18 @@
 """Reads PyTorch's CUDA memory snapshots."""
 
-import logging
 from typing import Any
 
-from allocators.errors import InputError
+from allocators.errors import InputError, at
+from harness.formats.format import Format
 from harness.formats.snapshot import safe_pickle
 from harness.formats.snapshot.forward import to_trace
 from harness.formats.snapshot.records import Event, final_state, read_events, read_settings
 from harness.formats.snapshot.rewind import rewind
 from harness.formats.source import Source, UnknownFormat
 from harness.traces.device_choice import choose_device
-from harness.traces.trace import Trace
+from harness.traces.trace import NoHistory, Trace
 
-_NO_HISTORY = (
-    "the snapshot has no allocation history; call torch.cuda.memory._record_memory_history() "
-    "before the work, and _dump_snapshot() after it"
-)
-
-log = logging.getLogger("allocbench")
+NAME = "PyTorch snapshot"
 
 
 def recognise(source: Source) -> bool:
@@ -27,37 +22,22 @@ def recognise(source: Source) -> bool:
 def read(source: Source) -> Trace:
     with source.binary() as stream:
         data = stream.read()
-    try:
+    with at(source.name):
         document = safe_pickle.loads(data)
-    except InputError as error:
-        raise InputError(f"{source.name}: {error}") from None
-    return from_document(source, document)
+    return from_document(source.name, document, source.device)
 
 
 def is_snapshot(document: Any) -> bool:
     return isinstance(document, dict) and "segments" in document
 
 
-class NoHistory(InputError):
-    def __init__(self, name: str) -> None:
-        super().__init__(f"{name}: {_NO_HISTORY}")
-
-
-def require_history(trace: Trace) -> Trace:
-    """The blocks that were live can be described, but there is nothing to replay."""
-    if trace.facts.get("recorded_allocs") == 0:
-        raise NoHistory(trace.name)
-    return trace
-
-
-def from_document(source: Source, document: Any) -> Trace:
+def from_document(name: str, document: Any, wanted_device: str | None = None) -> Trace:
     """A snapshot with no history gives the blocks that were live, which `info` can describe."""
-    name = source.name
     if isinstance(document, list) and document and isinstance(document[0], dict):
         document = {"segments": document}  # what torch.cuda.memory_snapshot() returns
     if not is_snapshot(document):
         raise UnknownFormat(
-            f"{name}: this pickle is not a PyTorch memory snapshot; "
+            f"{name}: this is not a PyTorch memory snapshot; "
             "record one with allocbench record --torch"
         )
     try:
@@ -69,7 +49,7 @@ def from_document(source: Source, document: Any) -> Trace:
         lengths = {
             f"cuda:{d}": len(histories[d]) if d < len(histories) else 0 for d in sorted(devices)
         }
-        device = int(choose_device(name, source.device, lengths).removeprefix("cuda:"))
+        device = int(choose_device(name, wanted_device, lengths).removeprefix("cuda:"))
         events: list[Event] = read_events(
             name, histories[device] if device < len(histories) else ()
         )
@@ -86,3 +66,11 @@ def from_document(source: Source, document: Any) -> Trace:
     if not len(trace):
         raise NoHistory(name)
     return trace
+
+
+PICKLE = Format(NAME, recognise, read)
+JSON = Format(
+    NAME,
+    lambda source: is_snapshot(source.document),
+    lambda source: from_document(source.name, source.document, source.device),
+)

@@ -17,76 +17,64 @@ from allocators.lifetimes import Form
 from allocators.online.torch_caching.rounding import MIB, rounder
 from allocators.planned import Plan
 from allocators.recording import BEFORE, Call, Recording
-from harness.formats.snapshot.records import PAGE, Event, Held, State
-from harness.traces.builder import TraceBuilder
+from harness.formats.addresses import AddressBuilder
+from harness.formats.snapshot.records import PAGE, Event, Held, SnapshotState
 from harness.traces.trace import Trace
 
 log = logging.getLogger("allocbench")
 
 
 def to_trace(
-    name: str, first: State, events: Sequence[Event], settings: Mapping[str, Any]
+    name: str, first: SnapshotState, events: Sequence[Event], settings: Mapping[str, Any]
 ) -> Trace:
     """The blocks that were live at the start come first, in address order."""
-    builder, streams, memory = TraceBuilder(), _Streams(first), _Memory(first, events)
+    builder, streams, memory = AddressBuilder(), _Streams(first), _Memory(first, events)
     rounded = rounder(settings.get("roundup_power2_divisions", 0))
-    ids: dict[int, str] = {}
-    clock = 0
 
     def allocate(address: int, size: int, granted: int, stream: int, label: str) -> None:
-        if address in ids:
+        if address in builder:
             raise InputError(
                 f"{name}: address {address:#x} is allocated twice with no free between; "
                 "record with _record_memory_history(enabled='all'), and dump before stopping it"
             )
-        ids[address] = str(len(builder))
-        builder.alloc(ids[address], size, Form(stream=streams.number(address, stream)), label)
+        builder.alloc(address, size, Form(stream=streams.number(address, stream)), label)
         memory.place(address, granted)
 
     for address, live in sorted(first.live.items()):
         allocate(address, live.requested, live.granted or 0, live.stream, live.label)
-        clock += 1
-    trimming, unmatched = False, 0
+    trimming = False
     for event in events:
         releases = event.action in ("segment_free", "segment_unmap")
         if releases and not trimming:  # empty_cache leaves no event but a run of these
             builder.trim()
-            clock += 1
         trimming = releases
         if event.action == "alloc":
             allocate(event.address, event.size, rounded(event.size), event.stream, event.label)
-            clock += 1
-        elif event.action != "free_completed":
-            memory.call(clock - releases, event)
-        elif event.address in ids:
-            builder.free(ids.pop(event.address))
-            clock += 1
+        elif event.action == "free_completed":
+            builder.free(event.address)
         else:
-            unmatched += 1
+            memory.call(builder.clock - 1 if releases else builder.clock, event)
 
     heap = _heap(first, streams, events)
     recording = Recording(memory.plan(), tuple(memory.calls), heap or (), settings)
     if heap is None or not memory.consistent:
         log.warning("%s: its history and segments disagree, so only the requests are kept", name)
         recording = Recording(settings=settings)
-    if unmatched:
-        log.warning("%s: leaving out %d frees with no allocation", name, unmatched)
-    trace = builder.build(
-        name,
-        recorded_allocs=len(builder) - len(first.live),
-        initial_live_count=len(first.live),
-        initial_reserved_bytes=sum(
-            h.size for h in (*first.segments.values(), *first.pages.values())
-        ),
-        frees_without_alloc=unmatched,
-    )
-    return replace(trace, recording=recording)
+    trace, recorded = builder.build(name), len(builder) - len(first.live)
+    reserved = (*first.segments.values(), *first.pages.values())
+    facts = {
+        "recorded_allocs": recorded,
+        "initial_live_count": len(first.live),
+        "initial_reserved_bytes": sum(held.size for held in reserved),
+        **trace.facts,
+    }
+    return replace(trace, facts=facts, recording=recording, has_history=recorded > 0)
 
 
 class _Streams:
     """Numbers the streams. A CUDA graph's private pool shares no memory, so it counts as one."""
 
-    def __init__(self, first: State) -> None:
+    def __init__(self, first: SnapshotState) -> None:
         self._private = first.private
         self._starts = sorted(first.private)
         self._numbers: dict[object, int] = {(0, None): 0}
@@ -102,7 +90,7 @@ class _Streams:
 class _Memory:
     """Follows the driver's calls. All expandable segments are pages of one range."""
 
-    def __init__(self, first: State, events: Sequence[Event]) -> None:
+    def __init__(self, first: SnapshotState, events: Sequence[Event]) -> None:
         self.calls: list[Call] = []
         self.consistent = True
         self._blocks: list[Request] = []
@@ -148,7 +136,9 @@ class _Memory:
         return Plan(self._blocks, *map(np.asarray, self._rows))
 
 
-def _heap(first: State, streams: _Streams, events: Sequence[Event]) -> tuple[Segment, ...] | None:
+def _heap(
+    first: SnapshotState, streams: _Streams, events: Sequence[Event]
+) -> tuple[Segment, ...] | None:
     """The first state in address order, or None if its blocks do not tile into its segments."""
     pieces: dict[int, Held] = dict(first.segments)
     bases: dict[tuple[int, bool], int] = {}

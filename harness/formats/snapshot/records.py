@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from allocators.errors import InputError
+from allocators.errors import InputError, at
 from allocators.online.torch_caching.rounding import MIB, parse_divisions
 from allocators.parts.units import MAX_BYTES
-from harness.formats.limits import MAX_EVENTS
+from harness.traces.limits import MAX_EVENTS
 
 PAGE = 2 * MIB
 """Every expandable segment is a whole number of these."""
@@ -55,7 +55,7 @@ class Live(NamedTuple):
 
 
 @dataclass
-class State:
+class SnapshotState:
     """The allocator at one moment, by address."""
 
     segments: dict[int, Held] = field(default_factory=dict)
@@ -92,8 +92,8 @@ def read_events(name: str, history: Sequence[Any]) -> list[Event]:
     return events
 
 
-def final_state(segments: Iterable[Mapping[str, Any]]) -> State:
-    state = State()
+def final_state(segments: Iterable[Mapping[str, Any]]) -> SnapshotState:
+    state = SnapshotState()
     for segment in segments:
         address, size = _natural(segment["address"]), _natural(segment["total_size"])
         stream, small = operator.index(segment.get("stream", 0)), segment["segment_type"] == "small"
@@ -145,10 +145,8 @@ def read_settings(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     if any(parts for _, parts in table):
         bands = [f"{2 * low}:{parts}" for low, parts in table[:-1]] + [f">:{table[-1][1]}"]
         text = str(table[0][1]) if len({n for _, n in table}) == 1 else f"[{','.join(bands)}]"
-        try:
+        with at(f"{name}: roundup_power2_divisions"):
             settings["roundup_power2_divisions"] = parse_divisions(text)
-        except InputError as error:
-            raise InputError(f"{name}: roundup_power2_divisions: {error}") from None
     configured = f"{given.get('PYTORCH_CUDA_ALLOC_CONF', ''):s}"
     if rounding := re.search(r"max_non_split_rounding_mb:(\d+)", configured):
         settings["max_non_split_rounding_mb"] = int(rounding[1])

@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from allocators.online.torch_caching.rounding import MIB, SMALL_REQUEST, rounder
-from harness.formats.snapshot.records import PAGE, Event, Held, Live, State, pages
+from harness.formats.snapshot.records import PAGE, Event, Held, Live, SnapshotState, pages
 
 
-def rewind(state: State, events: Sequence[Event], settings: Mapping[str, Any]) -> State:
+def rewind(
+    state: SnapshotState, events: Sequence[Event], settings: Mapping[str, Any]
+) -> SnapshotState:
     """Undo the events, last first. Afterwards every live block has its granted size."""
     small_pages = _SmallPages(state, events)
     for action, address, size, stream, _ in reversed(events):
@@ -33,7 +35,7 @@ def rewind(state: State, events: Sequence[Event], settings: Mapping[str, Any]) -
 class _SmallPages:
     """An unmap does not name its pool, but ranges lie far apart, so the nearest block tells."""
 
-    def __init__(self, state: State, events: Sequence[Event]) -> None:
+    def __init__(self, state: SnapshotState, events: Sequence[Event]) -> None:
         self._small = {address: held.small for address, held in state.pages.items()}
         if any(event.action == "segment_unmap" for event in events):
             blocks = (event for event in events if event.action in ("alloc", "free_completed"))
@@ -46,7 +48,9 @@ class _SmallPages:
         return bool(near) and self._small[min(near, key=lambda known: abs(known - address))]
 
 
-def _recover_sizes(state: State, events: Sequence[Event], settings: Mapping[str, Any]) -> None:
+def _recover_sizes(
+    state: SnapshotState, events: Sequence[Event], settings: Mapping[str, Any]
+) -> None:
     """A free gives only the requested size, but a large block may own a tail too small to split."""
     rounded = rounder(settings.get("roundup_power2_divisions", 0))
     unsplit = settings.get("max_split_size_mb", float("inf")) * MIB

@@ -1,1 +1,76 @@
-"""`bisect`."""
+"""`bisect`: the first commit at which a policy got worse on a trace."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Unpack
+
+from allocators.errors import InputError
+from allocators.specs.spec import Spec
+from harness.engine.job import Job
+from harness.loading import TraceLike
+from harness.report.document import Document, Medium, sentences, titled
+from harness.system import git
+from harness.workflows.answer import Answer, Place, Record
+from harness.workflows.bench import Bench, Options
+from harness.workflows.bisect import document as wording
+from harness.workflows.bisect.measure import Experiment
+from harness.workflows.bisect.search import Bisection, Criterion, find
+from harness.workflows.check.baseline import METRICS
+from harness.workflows.status import Status
+
+WITHOUT = ("repeats", "jobs", "scheduler")
+TIMEOUT_SECONDS = 300.0
+
+
+@dataclass(frozen=True, repr=False)
+class Culprit(Answer):
+    trace: str
+    allocator: str
+    bisection: Bisection
+
+    _STEM = "bisect"
+
+    @property
+    def first_bad_commit(self) -> git.Commit | None:
+        return self.bisection.first_bad
+
+    @property
+    def conclusion(self) -> list[str]:
+        return wording.conclusion(self.bisection)
+
+    @property
+    def status(self) -> Status:
+        return Status.DONE if self.bisection.candidates else Status.BAD_INPUT
+
+    def _json(self) -> Record:
+        return {"trace": self.trace, "allocator": self.allocator, **self.bisection.to_dict()}
+
+    def _records(self) -> list[Record]:
+        first = self.first_bad_commit.hash if self.first_bad_commit else None
+        return [{**each.to_dict(), "first_bad_commit": first} for each in self.bisection.measured]
+
+    def document(self, medium: Medium) -> Document:
+        parts = titled({"Commits measured": wording.table(self.bisection)})
+        return Document(f"{self.allocator} on {self.trace}", sentences(self.conclusion), parts)
+
+
+def bisect(
+    good: str,
+    bad: str,
+    trace: TraceLike,
+    allocator: str,
+    *,
+    repo: Place = ".",
+    metric: str = METRICS[0],
+    tolerance: str | int = "0",
+    **options: Unpack[Options],
+) -> Culprit:
+    """Measure commits between two in a temporary worktree, skipping those that do not run."""
+    criterion, spec = Criterion.parse(metric, str(tolerance)), Spec.parse(allocator)
+    with Bench(options, WITHOUT) as bench:
+        job = Job(bench.trace(trace).require_history(), spec, bench.conditions)
+    if spec.factory is not None or not isinstance(job.conditions.device, str):
+        raise InputError("each commit has its own policy and device; give both by name")
+    experiment = Experiment(job, metric, options.get("timeout") or TIMEOUT_SECONDS)
+    found = find(Path(repo), good, bad, experiment, criterion, bench.doing)
+    return Culprit(job.trace.name, spec.typed, found)._reported(bench.report)

@@ -1,24 +1,22 @@
 """Measures one commit after another, each in a fresh process."""
 
 import json
-import os
-import pickle
-import signal
 import subprocess
 import sys
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from allocators.errors import InputError
-from allocators.registry import split_spec
-from harness.engine.log import Outcome
-from harness.formats.snapshot import require_history
-from harness.loading import save
+from allocators.errors import InputError, Outcome
+from allocators.specs.spec import Spec
+from harness import formats
+from harness.engine.job import Job
+from harness.execution.checkout import Checkout
+from harness.execution.executor import Executor
+from harness.execution.worker import HANG
 from harness.system import git
-from harness.traces.trace import Trace
+from harness.system.processes import kill_group, obituary
+from harness.workflows.bench import Progress
 from harness.workflows.bisect.worktree import Worktree
 
 _PROBE = Path(__file__).with_name("probe.py")
@@ -29,10 +27,8 @@ _OWN_FILES = ("allocators/registry.py", "harness/engine/matrix.py")
 class Experiment:
     """What stays the same at every commit."""
 
-    trace: Trace
-    spec: str
+    job: Job
     metric: str
-    capacity: int | None
     timeout: float
 
 
@@ -46,91 +42,103 @@ class Reading(NamedTuple):
 
 
 class Meter:
+    """In a user's repository the harness is today's, and in allocbench's own it is the commit's."""
+
     def __init__(
         self,
         experiment: Experiment,
         repo: Path,
         newest: git.Commit,
         worktree: Worktree,
-        doing: Callable[[str], None],
+        doing: Progress,
     ) -> None:
-        require_history(experiment.trace)
-        self._worktree, self._timeout, self._doing = worktree, experiment.timeout, doing
-        own = all(git.has_file(repo, newest, name) for name in _OWN_FILES)
+        self._experiment, self._repo, self._worktree = experiment, repo, worktree
+        self._doing = doing
+        self._own = all(git.has_file(repo, newest, name) for name in _OWN_FILES)
         here = Path.cwd().resolve()
         start = here if here.is_relative_to(repo) else repo
         self._folder = worktree.root / start.relative_to(repo)
-        self._answer = worktree.scratch / "answer.json"
-        self._request = worktree.scratch / "request.json"
-        request = {
-            "own": own,
-            "checkout": str(worktree.root),
-            "repo": str(repo),
-            "path": [str(Path(entry).absolute()) for entry in sys.path],
-            "trace": str(_store(experiment, worktree.scratch, own)),
-            "spec": _relocate(experiment.spec, start, repo, own),
-            "capacity": experiment.capacity,
-            "metric": experiment.metric,
-            "answer": str(self._answer),
-        }
-        self._request.write_text(json.dumps(request))
+        self._job = experiment.job._replace(spec=self._relocated(experiment.job.spec, start))
+        self._request = self._write_request() if self._own else None
 
     def measure(self, commit: git.Commit) -> Reading:
         self._doing(f"measuring {commit}")
         self._worktree.switch(commit)
-        self._answer.unlink(missing_ok=True)
         try:
             self._folder.mkdir(parents=True, exist_ok=True)  # it may be younger than the commit
         except OSError:
             return Reading(commit, "error", None, f"{self._folder.name} is no folder here")
         try:
-            status = self._probe()
-        except subprocess.TimeoutExpired:
-            return Reading(commit, "error", None, f"it outlasted --timeout {self._timeout:g}")
-        try:
-            return Reading(commit, **json.loads(self._answer.read_text()))
-        except (OSError, ValueError):
-            how = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
-            return Reading(commit, "error", None, f"the replay process {how}")
+            reading = self._probe(commit, self._request) if self._request else self._replay(commit)
+        except InputError as error:
+            reading = Reading(commit, "error", None, str(error))
+        return reading._replace(message=reading.message.replace(f"{self._worktree.root}/", ""))
 
-    def _probe(self) -> int:
+    def _relocated(self, spec: Spec, start: Path) -> Spec:
+        """With a relative path, which leads into each commit's checkout."""
+        found = spec.found_from(start)
+        if found.file is None:
+            return spec
+        if found.file.parent.resolve().is_relative_to(self._repo):
+            return found.relative_to(start)
+        if not self._own:
+            raise InputError(
+                f"{spec.source} is outside {self._repo}; name a file in it, or give another --repo"
+            )
+        return found.with_file(str(found.file))
+
+    def _late(self, commit: git.Commit) -> Reading:
+        return Reading(
+            commit, "error", None, f"it outlasted --timeout {self._experiment.timeout:g}"
+        )
+
+    def _replay(self, commit: git.Commit) -> Reading:
+        checkout = Checkout(self._worktree.root, self._repo)
+        timeout = self._experiment.timeout
+        with Executor(timeout=timeout, folder=self._folder, checkout=checkout) as executor:
+            (row,) = executor.rows([self._job])
+        if row.detail.crash == HANG:
+            return self._late(commit)
+        value = getattr(row, self._experiment.metric) if row.outcome == "ok" else None
+        return Reading(commit, row.outcome, value, row.message)
+
+    def _write_request(self) -> Path:
+        trace, spec, conditions, *_ = self._job
+        # Every commit reads the event CSV alike, so it is used wherever it loses nothing.
+        whole = trace.features <= formats.writer_for("trace.csv").keeps
+        name = "trace.csv" if whole else "trace.parquet"
+        formats.save(trace, file := self._worktree.scratch / name)
+        options = {**conditions.defining, "budget": conditions.budget, "flatten_images": None}
+        request = {
+            "checkout": str(self._worktree.root),
+            "path": [str(Path(entry).absolute()) for entry in sys.path],
+            "trace": str(file),
+            "spec": spec.typed,
+            "options": {name: value for name, value in options.items() if value is not None},
+            "metric": self._experiment.metric,
+        }
+        (path := self._worktree.scratch / "request.json").write_text(json.dumps(request))
+        return path
+
+    def _probe(self, commit: git.Commit, request: Path) -> Reading:
+        (answer := request.with_name("answer.json")).unlink(missing_ok=True)
         with subprocess.Popen(
-            [sys.executable, "-P", "-B", str(_PROBE), str(self._request)],
+            [sys.executable, "-P", "-B", _PROBE, request, answer],
             cwd=self._folder,
             env=git.environment(),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            process_group=0,  # so that whatever the policy starts ends with it
+            process_group=0,
         ) as process:
             try:
-                return process.wait(self._timeout)
+                status = process.wait(self._experiment.timeout)
+            except subprocess.TimeoutExpired:
+                return self._late(commit)
             finally:
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, signal.SIGKILL)
+                kill_group(process)
                 process.wait()  # after Ctrl-C, leaving the `with` does not wait
-
-
-def _store(experiment: Experiment, folder: Path, own: bool) -> Path:
-    """Write the trace in a form that the harness doing the replay can read."""
-    if not own:
-        (path := folder / "trace.pickle").write_bytes(pickle.dumps(experiment.trace))
-        return path
-    # Every commit reads the event CSV alike, but it has no room for recorded placements.
-    recorded = split_spec(experiment.spec)[0] == "recorded"
-    save(experiment.trace, path := folder / ("trace.parquet" if recorded else "trace.csv"))
-    return path
-
-
-def _relocate(spec: str, start: Path, repo: Path, own: bool) -> str:
-    """Make a policy file's path relative, so that it leads into each commit's checkout."""
-    source, separator, rest = spec.strip().rpartition("::")
-    if not source.endswith(".py"):
-        return spec
-    given = start / os.path.expanduser(source)  # noqa: PTH111  (Path's raises for an unknown user)
-    file = given.parent.resolve() / given.name
-    if file.is_relative_to(repo):
-        return os.path.relpath(file, start) + separator + rest
-    if not own:
-        raise InputError(f"{source} is outside {repo}; name a file in it, or give another --repo")
-    return f"{file}{separator}{rest}"
+        try:
+            return Reading(commit, **json.loads(answer.read_text()))
+        except (OSError, ValueError):
+            return Reading(commit, "error", None, f"the replay process {obituary(status)}")

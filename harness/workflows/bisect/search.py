@@ -38,7 +38,7 @@ class Criterion:
         return "bad" if reading.outcome in (*_FAILURES, bad.outcome) else "skip"
 
 
-class Step(NamedTuple):
+class Judged(NamedTuple):
     reading: Reading
     verdict: Verdict
 
@@ -53,10 +53,14 @@ class Bisection:
     """There are no candidates if BAD is no worse, and several if skips hide the first."""
 
     criterion: Criterion
-    good: Step
-    bad: Step
-    tried: tuple[Step, ...] = ()
+    good: Judged
+    bad: Judged
+    tried: tuple[Judged, ...] = ()
     candidates: tuple[git.Commit, ...] = ()
+
+    @property
+    def measured(self) -> tuple[Judged, ...]:
+        return (self.good, *self.tried, self.bad)
 
     @property
     def first_bad(self) -> git.Commit | None:
@@ -93,17 +97,19 @@ def find(
         meter = Meter(experiment, repo, new, worktree, doing)
         before, after = _measure_end(meter, "GOOD", old), _measure_end(meter, "BAD", new)
         if before.value is None or criterion.judge(after, before, after) == "good":
-            ends = (Step(r, "bad" if r.value is None else "good") for r in (before, after))
+            ends = (Judged(r, "bad" if r.value is None else "good") for r in (before, after))
             return Bisection(criterion, next(ends), next(ends))
         tried = []
 
         def judge(commit: git.Commit) -> Verdict:
             reading = meter.measure(commit)
-            tried.append(step := Step(reading, criterion.judge(reading, before, after)))
+            tried.append(step := Judged(reading, criterion.judge(reading, before, after)))
             return step.verdict
 
         candidates = worktree.bisect(old, new, judge)
-    return Bisection(criterion, Step(before, "good"), Step(after, "bad"), tuple(tried), candidates)
+    return Bisection(
+        criterion, Judged(before, "good"), Judged(after, "bad"), tuple(tried), candidates
+    )
 
 
 def _measure_end(meter: Meter, end: str, commit: git.Commit) -> Reading:

@@ -12,8 +12,7 @@ from subprocess import CompletedProcess
 from typing import Literal
 
 from allocators.errors import InputError
-from harness.system import git
-from harness.workflows.bisect import signals
+from harness.system import git, signals
 
 Verdict = Literal["good", "bad", "skip"]
 

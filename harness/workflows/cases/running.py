@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from harness.engine.job import Job, Settings
+from allocators.errors import at
+from allocators.specs.spec import Spec
+from harness.engine.conditions import Conditions
+from harness.engine.job import Job
 from harness.engine.metrics import reserved_bytes
 from harness.engine.result import Result
-from harness.execution.executor import run_jobs
+from harness.execution.executor import Executor
 from harness.formats.cases import model
 from harness.formats.cases.model import Case, Side
 
@@ -70,13 +73,22 @@ class Reproduction:
         }
 
 
-def reproduce(case: Case) -> Reproduction:
-    # Isolated, because the bug that a case keeps may be one that kills the process.
-    settings = Settings(capacity=case.capacity, isolate=True, keep="log")
-    jobs = [Job(side.trace, side.runnable_spec, "sim", settings) for side in case.sides]
+def check_specs(case: Case, executor: Executor) -> None:
+    for side in case.sides:
+        with at(f"{case.path}: [{side.name}]: spec"):
+            executor.check(_spec(case, side))
+
+
+def _spec(case: Case, side: Side) -> Spec:
+    return Spec.parse(side.spec).found_from(case.path.parent)
+
+
+def reproduce(case: Case, executor: Executor) -> Reproduction:
+    conditions = Conditions(capacity=case.capacity)
+    jobs = [Job(side.trace, _spec(case, side), conditions, "log") for side in case.sides]
     sides = (
         Replayed(side, result, {f.metric: _measure(result, side, f.metric) for f in side.figures})
-        for side, result in zip(case.sides, run_jobs(jobs), strict=True)
+        for side, result in zip(case.sides, executor.rows(jobs), strict=True)
     )
     return Reproduction(case, tuple(sides))
 
@@ -89,5 +101,5 @@ def _measure(result: Result, side: Side, metric: str) -> int | None:
     if log is None or log.stop:
         return None
     if after := model.AFTER_EVENT.fullmatch(metric):
-        return int(reserved_bytes(log, len(side.trace.event_codes))[int(after[1]) - 1])
+        return int(reserved_bytes(log, len(side.trace.events))[int(after[1]) - 1])
     return int(log.blocks.nbytes.max(initial=0))

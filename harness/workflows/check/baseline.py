@@ -2,40 +2,43 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, NamedTuple, Self, get_args
+from typing import Annotated, Any, NamedTuple, Self
 
-from allocators.errors import InputError, suggest
+import msgspec
+
+from allocators.errors import InputError, Outcome, at, suggest
 from allocators.parts.units import parse_size
-from allocators.registry import split_file
-from harness.engine.log import Outcome
+from allocators.specs.spec import Spec
+from harness.engine.conditions import DEFINING, Conditions
 from harness.engine.result import Result
-from harness.formats.source import Source
-from harness.loading import is_named
+from harness.loading import exists
 from harness.system import git
 from harness.system.files import check_version, write_text
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DEFAULT_PATH = Path("results/baseline.json")
 METRICS = ("peak_reserved_bytes", "final_reserved_bytes", "device_allocs", "device_frees")
 
+_VERSION_1_CONDITIONS = {"capacity", "flatten_images"}
+_REMEDY = "restore it from git, or delete it and run check --update"
 
-class Cell(NamedTuple):
+
+class RowKey(NamedTuple):
     """What a row measures. Paths in `trace` and `allocator` start from the baseline's root."""
 
     trace: str
     allocator: str
-    capacity: int | None = None
-    flatten_images: int | None = None
+    conditions: Conditions = Conditions()
 
-    @property
-    def conditions(self) -> dict[str, int]:
-        given = {"capacity": self.capacity, "flatten_images": self.flatten_images}
-        return {name: value for name, value in given.items() if value is not None}
+    def __str__(self) -> str:
+        given = self.conditions.defining.items()
+        conditions = (name if value is True else f"{name} {value}" for name, value in given)
+        return ", ".join([self.trace, self.allocator, *conditions])
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class Entry:
 @dataclass(frozen=True)
 class Baseline:
     root: Path
-    entries: Mapping[Cell, Entry] = field(default_factory=dict)
+    entries: Mapping[RowKey, Entry] = field(default_factory=dict)
     tolerances: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -67,18 +70,19 @@ def allowance(tolerance: str, accepted: int) -> Fraction:
     raise InputError(f"{tolerance!r} is not a percentage; write it like 2%")
 
 
-def parse_tolerances(settings: Iterable[str]) -> dict[str, str]:
+def parse_tolerances(given: Mapping[str, object] | str | Iterable[str]) -> dict[str, str]:
+    """From amounts by metric, or from texts such as `device_allocs=3`."""
+    if isinstance(given, Mapping):
+        given = [f"{metric}={amount}" for metric, amount in given.items()]
     tolerances = {}
-    for setting in settings:
+    for setting in [given] if isinstance(given, str) else given:
         metric, equals, amount = (part.strip() for part in setting.partition("="))
         if not equals and metric not in METRICS:
             raise InputError(f"tolerance {setting!r} names no metric; write {METRICS[0]}={setting}")
         if metric not in METRICS:
             raise InputError(f"tolerance for unknown metric {metric!r}; {suggest(metric, METRICS)}")
-        try:
+        with at(f"tolerance for {metric}"):
             allowance(amount, 0)
-        except InputError as error:
-            raise InputError(f"tolerance for {metric}: {error}") from None
         tolerances[metric] = amount
     return tolerances
 
@@ -90,73 +94,101 @@ def project_root() -> Path:
     return Path.cwd()
 
 
+def default_path() -> Path:
+    """In the working directory, or else at the top of its repository."""
+    if DEFAULT_PATH.exists() or (root := project_root()) == Path.cwd():
+        return DEFAULT_PATH
+    return root / DEFAULT_PATH
+
+
+class _File(msgspec.Struct):
+    root: str
+    tolerances: dict[str, str | int]
+    rows: list[dict[str, Any]]
+
+
+class _Row(msgspec.Struct):
+    trace: str
+    allocator: str
+    digest: str
+    outcome: Outcome
+    cold: bool = False
+    device: str = "sim"
+
+
+_Figures = dict[str, Annotated[int, msgspec.Meta(ge=0)]]
+
+
 def read(path: Path) -> Baseline:
     if not path.exists():
         raise InputError(f"{path}: no baseline; make one with allocbench check TRACE... --update")
-    document = Source(path).json()
-    remedy = "restore it from git, or delete it and run check --update"
-    if not isinstance(document, dict):
-        raise InputError(f"{path}: not a baseline; {remedy}")
-    check_version(path, document.get("format_version"), FORMAT_VERSION)
-    match document:
-        case {"root": str(root), "tolerances": dict(tolerances), "rows": list(rows)}:
-            pass
-        case _:
-            raise InputError(
-                f"{path}: not a baseline, for lack of root, tolerances or rows; {remedy}"
-            )
-    entries: dict[Cell, Entry] = {}
-    for number, row in enumerate(rows, start=1):
-        if not (parsed := _parse_row(row)) or parsed[0] in entries:
-            raise InputError(f"{path}: row {number} is incomplete or repeated; {remedy}")
-        entries[parsed[0]] = parsed[1]
     try:
-        accepted = parse_tolerances(f"{metric}={amount}" for metric, amount in tolerances.items())
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    return Baseline(_find_root((path.parent / root).resolve(), entries), entries, accepted)
+        document = msgspec.convert(json.loads(path.read_bytes()), dict[str, Any])
+        check_version(path, document.get("format_version"), FORMAT_VERSION)
+        file = msgspec.convert(document, _File)
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path}: not a baseline ({error}); {_REMEDY}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid JSON ({error}); {_REMEDY}") from None
+    entries: dict[RowKey, Entry] = {}
+    for number, row in enumerate(file.rows, start=1):
+        try:
+            cell, entry = _parse_row(row)
+        except (InputError, msgspec.ValidationError) as error:
+            raise InputError(f"{path}: row {number} is incomplete ({error}); {_REMEDY}") from None
+        if entries.setdefault(cell, entry) is not entry:
+            raise InputError(f"{path}: row {number} is repeated; keep one")
+    with at(path):
+        tolerances = parse_tolerances(file.tolerances)
+    return Baseline(_find_root((path.parent / file.root).resolve(), entries), entries, tolerances)
 
 
-def _parse_row(row: Any) -> tuple[Cell, Entry] | None:
-    match row:
-        case {
-            "trace": str(trace),
-            "allocator": str(spec),
-            "digest": str(digest),
-            "outcome": outcome,
-        }:
-            cell = Cell(trace, spec, row.get("capacity"), row.get("flatten_images"))
-            figures = {name: row.get(name) for name in METRICS if outcome == "ok"}
-            numbers = [*figures.values(), *cell.conditions.values()]
-            if outcome in get_args(Outcome) and all(type(n) is int and n >= 0 for n in numbers):
-                return cell, Entry(digest, outcome, figures)
-    return None
+def _parse_row(fields: dict[str, Any]) -> tuple[RowKey, Entry]:
+    row = msgspec.convert(fields, _Row)
+    conditions = Conditions.parse(**{name: fields[name] for name in DEFINING if name in fields})
+    figures = {name: fields.get(name) for name in METRICS if row.outcome == "ok"}
+    entry = Entry(row.digest, row.outcome, msgspec.convert(figures, _Figures))
+    return RowKey(row.trace, row.allocator, conditions), entry
 
 
-def _find_root(recorded: Path, cells: Iterable[Cell]) -> Path:
+def _find_root(recorded: Path, cells: Collection[RowKey]) -> Path:
     """A baseline may have been copied out of its project, say from another branch."""
-    files = {cell.trace for cell in cells if not is_named(cell.trace)}
-    files |= {file for cell in cells if (file := split_file(cell.allocator)[0])}
-    if recorded.is_dir() and all((recorded / name).exists() for name in files):
+    files = [file for cell in cells if (file := Spec.parse(cell.allocator).file)]
+
+    def holds_all(root: Path) -> bool:
+        traces = all(exists(cell.trace, root) for cell in cells)
+        return root.is_dir() and traces and all((root / file).exists() for file in files)
+
+    if holds_all(recorded):
         return recorded
     here = project_root()
-    return (
-        here if all((here / name).exists() for name in files) or not recorded.is_dir() else recorded
-    )
+    return here if holds_all(here) or not recorded.is_dir() else recorded
 
 
 def write(path: Path, baseline: Baseline) -> None:
     """Sorted, with nothing that varies between runs, so that a diff shows only what moved."""
     rows = [
-        {"trace": cell.trace, "allocator": cell.allocator, **cell.conditions}
+        {"trace": cell.trace, "allocator": cell.allocator, **cell.conditions.defining}
         | {"outcome": entry.outcome, **entry.figures, "digest": entry.digest}
-        for cell, entry in sorted(baseline.entries.items(), key=lambda e: (e[0][:2], str(e[0])))
+        for cell, entry in sorted(
+            baseline.entries.items(), key=lambda item: (item[0][:2], str(item[0]))
+        )
     ]
     root = Path(os.path.relpath(baseline.root, path.resolve().parent)).as_posix()
     lines = ",\n".join(f"    {json.dumps(row)}" for row in rows)
     write_text(
         path,
-        f'{{\n  "format_version": {FORMAT_VERSION},\n  "root": {json.dumps(root)},\n'
+        f'{{\n  "format_version": {_least_version(baseline)},\n  "root": {json.dumps(root)},\n'
         f'  "tolerances": {json.dumps(baseline.tolerances, sort_keys=True)},\n'
         f'  "rows": [\n{lines}\n  ]\n}}\n',
     )
+
+
+def _least_version(baseline: Baseline) -> int:
+    """An older allocbench refuses what it would misread, and can go on reading the rest."""
+    conditions = {name for cell in baseline.entries for name in cell.conditions.defining}
+    return 1 if conditions <= _VERSION_1_CONDITIONS else FORMAT_VERSION

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import get_args
 
-from harness.report import text
-from harness.report.tables import Table
-from harness.workflows.check.gate import Finding, Status, Verdict
+from harness.report import cells, text
+from harness.report.cells import Cell, Unit
+from harness.report.document import Document, Sentence, Table, Tone, sentences
+from harness.workflows.check.gate import Change, RowStatus, Ruling, Verdict
 
 _HEADLINES = {
     "broken": "Memory check failed: a policy crashed or made a wrong placement",
@@ -17,19 +18,27 @@ _HEADLINES = {
 }
 
 
-def headline(findings: Sequence[Finding], verdict: Verdict, updated: bool) -> str:
-    counts = Counter(finding.status for finding in findings)
-    tally = ", ".join(f"{counts[status]} {status}" for status in get_args(Status) if counts[status])
-    opening = "Baseline updated" if updated else _HEADLINES[verdict]
-    return f"{opening} ({text.plural(len(findings), 'row')}{': ' * bool(tally)}{tally})."
+def gate_document(rulings: Sequence[Ruling], verdict: Verdict, updated: bool) -> Document:
+    headline = Sentence(_headline(rulings, verdict, updated), Tone.STRONG)
+    table = _changes([ruling for ruling in rulings if not (updated and ruling.status == "new")])
+    findings = [headline, *sentences(_advice(rulings, verdict, updated))]
+    return Document("memory check", findings, [table] if table.rows else [])
 
 
-def advice(findings: Sequence[Finding], verdict: Verdict, updated: bool) -> list[str]:
-    statuses = {finding.status for finding in findings}
+def _headline(rulings: Sequence[Ruling], verdict: Verdict, updated: bool) -> str:
+    counts = Counter(ruling.status for ruling in rulings)
+    tally = text.plural(len(rulings), "row")
+    if counts:
+        tally += ": " + ", ".join(f"{counts[s]} {s}" for s in get_args(RowStatus) if counts[s])
+    return f"{'Baseline updated' if updated else _HEADLINES[verdict]} ({tally})."
+
+
+def _advice(rulings: Sequence[Ruling], verdict: Verdict, updated: bool) -> list[str]:
+    statuses = {ruling.status for ruling in rulings}
     notes = [
-        f"{finding.cell.trace} through {finding.cell.allocator}: {finding.result.message}"
-        for finding in findings
-        if finding.status in ("broken", "regressed") and finding.result.message
+        f"{ruling.cell.trace} through {ruling.cell.allocator}: {ruling.result.message}"
+        for ruling in rulings
+        if ruling.status in ("broken", "regressed") and ruling.result.message
     ]
     if updated or verdict in ("broken", "interrupted"):
         return notes
@@ -44,17 +53,20 @@ def advice(findings: Sequence[Finding], verdict: Verdict, updated: bool) -> list
     return notes
 
 
-def changes_table(findings: Sequence[Finding]) -> Table:
+def _changes(rulings: Sequence[Ruling]) -> Table:
     """One line for each figure that moved, worst first."""
-    rows: list[tuple[str, ...]] = []
-    for finding in sorted(findings, key=lambda finding: get_args(Status).index(finding.status)):
-        conditions = "".join(f", {key} {value}" for key, value in finding.cell.conditions.items())
-        row = f"{finding.cell.trace}, {finding.cell.allocator}{conditions}"
-        if finding.status in ("new", "trace changed"):
-            rows.append((finding.status, row, "", "", "", ""))
-        for metric, before, after, status in finding.changes:
-            name = metric.removesuffix("_bytes").replace("_", " ")
-            rows.append(
-                (status, row, name, *text.movement(before, after, metric.endswith("_bytes")))
-            )
+    rows: list[Sequence[Cell]] = []
+    for ruling in sorted(rulings, key=lambda ruling: get_args(RowStatus).index(ruling.status)):
+        if ruling.status in ("new", "trace changed"):
+            rows.append((ruling.status, str(ruling.cell), "", "", "", ""))
+        for change in ruling.changes:
+            name = change.metric.removesuffix("_bytes").replace("_", " ")
+            rows.append((change.status, str(ruling.cell), name, *_movement(change)))
     return Table(("status", "trace, policy", "metric", "before", "after", "change"), rows)
+
+
+def _movement(change: Change) -> Sequence[Cell]:
+    metric, before, after, _ = change
+    if isinstance(before, str) or isinstance(after, str):
+        return str(before), str(after), ""
+    return cells.movement(before, after, Unit.BYTES if metric.endswith("_bytes") else Unit.COUNT)

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
+from harness.engine.conditions import DEFINING
 from harness.engine.result import Result
-from harness.workflows.check.baseline import METRICS, Baseline, Cell, Entry, allowance
+from harness.workflows.check.baseline import METRICS, Baseline, Entry, RowKey, allowance
 
-Status = Literal[
+RowStatus = Literal[
     "broken", "regressed", "trace changed", "new", "improved", "tolerated", "unchanged"
 ]
 Verdict = Literal["broken", "regressed", "nothing measured", "interrupted", "passed"]
@@ -17,44 +18,46 @@ class Change(NamedTuple):
     metric: str
     before: int | str
     after: int | str
-    status: Status
+    status: RowStatus
 
 
 @dataclass(frozen=True)
-class Finding:
-    cell: Cell
+class Ruling:
+    cell: RowKey
     result: Result
     entry: Entry
-    status: Status
+    status: RowStatus
     changes: tuple[Change, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         changes = [change._asdict() for change in self.changes]
         return {
             **self.result.to_dict(),
-            **self.cell._asdict(),
+            "trace": self.cell.trace,
+            "allocator": self.cell.allocator,
+            **{name: getattr(self.cell.conditions, name) for name in DEFINING if name != "device"},
             "status": self.status,
             "changes": changes,
         }
 
 
-def judge(baseline: Baseline, cell: Cell, result: Result, digest: str) -> Finding:
+def judge(baseline: Baseline, cell: RowKey, result: Result, digest: str) -> Ruling:
     before, after = baseline.entries.get(cell), Entry.of(result, digest)
-    finding = Finding(cell, result, after, "unchanged")
+    ruling = Ruling(cell, result, after, "unchanged")
     if after.outcome in ("invalid", "error"):
         change = Change("outcome", before.outcome if before else "", after.outcome, "broken")
-        return replace(finding, status="broken", changes=(change,))
+        return replace(ruling, status="broken", changes=(change,))
     if before is None or before.digest != digest:
-        return replace(finding, status="trace changed" if before else "new")
+        return replace(ruling, status="trace changed" if before else "new")
     changes = _changes(baseline, before, after)
     found = {change.status for change in changes}
-    worst_first: tuple[Status, ...] = ("regressed", "improved", "tolerated")
-    status = next((status for status in worst_first if status in found), finding.status)
-    return replace(finding, status=status, changes=tuple(changes))
+    worst_first: tuple[RowStatus, ...] = ("regressed", "improved", "tolerated")
+    status = next((status for status in worst_first if status in found), ruling.status)
+    return replace(ruling, status=status, changes=tuple(changes))
 
 
 def _changes(baseline: Baseline, before: Entry, after: Entry) -> list[Change]:
-    status: Status
+    status: RowStatus
     if before.outcome != after.outcome:
         status = "improved" if after.outcome == "ok" else "tolerated"
         status = "regressed" if before.outcome == "ok" else status
@@ -71,18 +74,18 @@ def _changes(baseline: Baseline, before: Entry, after: Entry) -> list[Change]:
     return changes
 
 
-def verdict(findings: Sequence[Finding], updating: bool) -> Verdict:
+def verdict(rulings: Sequence[Ruling], updating: bool) -> Verdict:
     """A pass needs at least one `ok` row that was compared, or that is being accepted."""
-    statuses = {finding.status for finding in findings}
+    statuses = {ruling.status for ruling in rulings}
     if "broken" in statuses:
         return "broken"
     if "regressed" in statuses and not updating:
         return "regressed"
-    counted = [f for f in findings if updating or f.status not in ("new", "trace changed")]
+    counted = [f for f in rulings if updating or f.status not in ("new", "trace changed")]
     measured = any(f.result.outcome == "ok" or f.status == "regressed" for f in counted)
     return "passed" if measured else "nothing measured"
 
 
-def accept(baseline: Baseline, findings: Sequence[Finding]) -> Baseline:
+def accept(baseline: Baseline, rulings: Sequence[Ruling]) -> Baseline:
     """The baseline with these rows in it. Rows that were not measured stay."""
-    return replace(baseline, entries={**baseline.entries, **{f.cell: f.entry for f in findings}})
+    return replace(baseline, entries={**baseline.entries, **{f.cell: f.entry for f in rulings}})

@@ -1,1 +1,92 @@
-"""`compare`."""
+"""`compare`: every trace through every policy."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Unpack
+
+from allocators.api import Device
+from allocators.specs.spec import Spec
+from harness import corpus
+from harness.engine.conditions import Conditions
+from harness.engine.job import Job, Keep
+from harness.engine.matrix import matrix
+from harness.engine.result import Result, to_frame
+from harness.report import text
+from harness.report.document import Document, Medium
+from harness.workflows.answer import Answer, Record
+from harness.workflows.bench import Bench, Options, Specs, Traces, listed, parse_specs
+from harness.workflows.compare import best_plan
+from harness.workflows.compare.document import comparison_document
+from harness.workflows.status import Interrupted, Status
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Answer):
+    rows: Sequence[Result]
+    conditions: Conditions
+
+    _STEM = "report"
+
+    @property
+    def status(self) -> Status:
+        return Status.of_rows(self.rows)
+
+    def _json(self) -> Record:
+        return {"rows": self._records()}
+
+    def _records(self) -> list[Record]:
+        return [row.to_dict() for row in self.rows]
+
+    def document(self, medium: Medium) -> Document:
+        return comparison_document(self.rows, self.conditions, medium)
+
+
+def compare(
+    traces: Traces | None = None, allocators: Specs | None = None, **options: Unpack[Options]
+) -> "pd.DataFrame":
+    """One row for each trace and policy, in the order given. `device` may be a list.
+
+    The defaults are a representative part of the corpus and the four reference policies with
+    `recorded` wherever a trace has placements.
+    """
+    keep: Keep = "row" if options.get("report") is None else "curve"
+    return to_frame(comparison(traces, allocators, keep, **options).rows)
+
+
+def comparison(
+    traces: Traces | None, allocators: Specs | None, keep: Keep, **options: Unpack[Options]
+) -> Comparison:
+    """`compare`, with the result that the command shows."""
+    devices: Iterable[str | Device] = listed(options.pop("device", None)) or ["sim"]
+    specs: list[Spec] | None = None if allocators is None else parse_specs(allocators)
+    with Bench(options) as bench:
+        loaded = bench.traces(corpus.REPRESENTATIVE if traces is None else traces)
+        on_each = [replace(bench.conditions, device=device) for device in devices]
+        jobs = [job for conditions in on_each for job in matrix(loaded, specs, conditions, keep)]
+        return Comparison(measure(jobs, bench), bench.conditions)._reported(bench.report)
+
+
+def measure(asked: Sequence[Job], bench: Bench) -> list[Result]:
+    """The jobs' rows, each with the best plan that was found for its trace."""
+    jobs = [*asked, *best_plan.jobs_for(job.trace for job in asked)]
+    finished: dict[int, Result] = {}
+
+    def rows() -> list[Result]:
+        order = sorted(finished)
+        marked = best_plan.beside([(jobs[index].trace, finished[index]) for index in order])
+        return [row for index, row in zip(order, marked, strict=True) if index < len(asked)]
+
+    try:
+        for index, row in bench.executor.run(jobs):
+            finished[index] = row
+            count = f"[{len(finished)}/{len(jobs)}]"
+            bench.doing(f"{count} replayed {row.trace} through {row.allocator} on {row.device}")
+    except KeyboardInterrupt:
+        if not (kept := rows()):
+            raise
+        message = f"interrupted after {text.plural(len(kept), 'row')}"
+        raise Interrupted(message, Comparison(kept, bench.conditions)) from None
+    return rows()

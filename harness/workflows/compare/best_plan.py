@@ -1,13 +1,13 @@
 """Puts the best plan found for each trace beside its rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from harness.engine.job import Job, Settings
+from allocators.specs.spec import Spec
+from harness.engine.job import Job
 from harness.engine.result import Result
-from harness.execution.executor import Executor
 from harness.traces.trace import Trace
 
 FLAT_PLANNER = "search:budget=200"
@@ -18,31 +18,20 @@ MOST_ROWS, MOST_ROWS_WITH_IMAGES = 50_000, 5_000
 """Past these, planning would take longer than the comparison, so only its own planners count."""
 
 
-class Comparison:
-    """Runs the jobs and a quick planner for each trace. `rows` is valid however far it got."""
+def jobs_for(traces: Iterable[Trace]) -> list[Job]:
+    """A quick planner for each trace that is short enough."""
+    planners = {trace: _planner(trace) for trace in dict.fromkeys(traces)}
+    return [Job(trace, Spec.parse(name), patient=True) for trace, name in planners.items() if name]
 
-    def __init__(self, jobs: Sequence[Job]) -> None:
-        self._asked = len(jobs)
-        planned = ((trace, _planner(trace)) for trace in dict.fromkeys(job.trace for job in jobs))
-        settings = Settings(patient=True)
-        self._jobs = [*jobs, *(Job(t, spec, "sim", settings) for t, spec in planned if spec)]
-        self._finished: dict[int, Result] = {}
 
-    def run(self, executor: Executor, doing: Callable[[str], None] = lambda _: None) -> None:
-        for index, row in executor.run(self._jobs):
-            self._finished[index] = row
-            count = f"[{len(self._finished)}/{len(self._jobs)}]"
-            doing(f"{count} replayed {row.trace} through {row.allocator} on {row.device}")
-
-    @property
-    def rows(self) -> list[Result]:
-        finished = [(self._jobs[i].trace, row, i) for i, row in sorted(self._finished.items())]
-        best: dict[Trace, tuple[int, str]] = {}
-        for trace, row, _ in finished:
-            if row.foresight and row.outcome == "ok" and row.peak_reserved_bytes is not None:
-                plan = row.peak_reserved_bytes, row.allocator
-                best[trace] = min(best.get(trace, plan), plan, key=lambda each: each[0])
-        return [_beside(row, best.get(trace)) for trace, row, i in finished if i < self._asked]
+def beside(finished: Sequence[tuple[Trace, Result]]) -> list[Result]:
+    """Each row, with the least that any planner among them reserved for its trace."""
+    best: dict[Trace, tuple[int, str]] = {}
+    for trace, row in finished:
+        if row.foresight and row.outcome == "ok" and row.peak_reserved_bytes is not None:
+            plan = row.peak_reserved_bytes, row.allocator
+            best[trace] = min(best.get(trace, plan), plan, key=lambda each: each[0])
+    return [_beside(row, best.get(trace)) for trace, row in finished]
 
 
 def _planner(trace: Trace) -> str | None:

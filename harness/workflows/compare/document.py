@@ -1,86 +1,130 @@
-"""The report of a comparison: one HTML page, with CSV and Markdown beside it."""
+"""How a comparison is shown."""
 
-import math
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from matplotlib.figure import Figure
+from harness.engine.conditions import Conditions
+from harness.engine.result import Result
+from harness.report.document import (
+    Document,
+    Gallery,
+    Medium,
+    Part,
+    Picture,
+    Section,
+    Sentence,
+)
+from harness.report.series import SPLIT_COLOURS
+from harness.workflows import wording
+from harness.workflows.compare import charts, ranking, tables
 
-from harness.engine.result import Result, to_frame
-from harness.report import html, plots, style, tables, text
-from harness.report.formats import as_csv, markdown_text
-from harness.system.files import replacing, write_text
-from harness.workflows.compare import ranking
+_TITLE = "allocator comparison"
+_MOST_UNFOLDED = 4
 
 
-def write_report(rows: Sequence[Result], folder: Path, conditions: str = "") -> Path:
-    """Memory is drawn from the first device's rows. Returns the page's path."""
-    memory = ranking.on_device(rows)
+def comparison_document(rows: Sequence[Result], conditions: Conditions, medium: Medium) -> Document:
+    finding = Sentence(ranking.finding(rows))
+    if medium is Medium.TERMINAL:
+        findings = [finding] if len(rows) > 1 else []
+        return Document(_TITLE, findings, list(_by_device(rows)), tables.legend(rows))
+    if medium is Medium.MARKDOWN:
+        return Document(_TITLE, [finding], list(_by_trace(rows)))
     devices = " and ".join(dict.fromkeys(row.device for row in rows))
-    conditions = f"Replayed on {devices}{conditions}."
-    finding, standings = ranking.finding(rows), tables.ranking_table(memory)
-    write_text(folder / "report.csv", as_csv([row.to_dict() for row in rows]))
-    write_text(
-        folder / "report.md",
-        f"# Allocator comparison\n\n{markdown_text(finding)}\n\n{markdown_text(conditions)}\n\n"
-        "## Ranking\n\n![Memory, device calls and time for each policy](overview.png)\n\n"
-        f"{standings.markdown()}\n## All rows\n\n{tables.rows_markdown(rows)}",
+    note = (
+        f"Replayed on {devices}{wording.under(conditions)}. A policy marked \u2020 had foresight: "
+        "it saw every lifetime before placing the first."
+    )
+    return Document(_TITLE, [finding], list(_page(rows)), [note])
+
+
+def _by_device(rows: Sequence[Result]) -> Iterator[Section]:
+    parts = tables.waste_parts(rows)
+    for device in dict.fromkeys(row.device for row in rows):
+        sections = []
+        for group in ranking.by_trace(row for row in rows if row.device == device):
+            messages = [
+                Sentence(
+                    f"{row.allocator} ({row.outcome}): {row.message}", tables.TONES[row.outcome]
+                )
+                for row in group
+                if row.message
+            ]
+            shown: list[Part] = [tables.marked_table(group, parts), *messages]
+            sections.append(Section(group[0].trace, shown, caption=tables.caption(group[0])))
+        yield Section(f"Device: {device}", sections)
+
+
+def _by_trace(rows: Sequence[Result]) -> Iterator[Section]:
+    parts, groups = tables.waste_parts(rows), ranking.by_trace(rows)
+    for group in groups:
+        yield Section(
+            f"{group[0].trace} on {group[0].device}",
+            [tables.trace_table(group, parts)],
+            caption=tables.caption(group[0]),
+            folded=len(groups) > _MOST_UNFOLDED,
+        )
+
+
+def _page(rows: Sequence[Result]) -> Iterator[Section]:
+    """Memory is drawn from the first device's rows."""
+    memory, names = ranking.on_device(rows), charts.series_names(rows)
+    overview = "Memory, device calls and time for each policy"
+    headings = {spec: series.name for spec, series in names.items()}
+    yield Section(
+        "Ranking",
+        [
+            Picture(charts.overview(rows, names), overview, file="overview.png"),
+            tables.ranking_table(memory),
+            Section("Trace by trace", [tables.heat_table(memory, headings)]),
+        ],
+        note="Peak reserved over peak live bytes; 1.00x is the least possible. The best plan is "
+        "the smallest that a planner found for the trace; it holds all its blocks throughout, so "
+        "on textures a policy that releases them can be below it. A policy that served fewer "
+        "traces is ranked after the others, since its mean covers different work.",
+    )
+    yield from over_time(ranking.by_trace(memory))
+    if trade_off := charts.trade_off(memory, names):
+        yield Section(
+            "Memory against device calls",
+            [Picture(trade_off, "Memory against device calls")],
+            note="Lower left is better. Small marks are traces, and large ones their geometric "
+            "mean. A policy that reuses nothing wastes nothing itself, because the driver absorbs "
+            "its fragmentation; it pays in calls.",
+        )
+    yield Section(
+        "All rows",
+        list(_by_trace(rows)),
+        note="Time is the median of the repeats, \u00b1 half their range. The CSV beside a report "
+        "holds the exact figures.",
     )
 
-    looks, parts = plots.looks_for(rows), tables.waste_parts(rows)
-    with style.drawing():
-        overview = plots.overview(rows, looks)
-        with replacing(folder / "overview.png") as temporary:
-            overview.savefig(temporary, format="png", dpi=130)
-        page = html.render(
-            "comparison.html",
-            finding=finding,
-            conditions=conditions,
-            ranking=standings,
-            overview=_embed(overview),
-            heat=_heat(memory, looks),
-            traces=[
-                {
-                    "name": group[0].trace,
-                    "caption": tables.caption(group[0]),
-                    "timeline": _embed(plots.timeline(group, looks)),
-                    "split": _embed(plots.split(group, looks)),
-                }
-                for group in ranking.by_trace(memory)
-            ],
-            split={part: tables.SPLIT[part] for part in ("live", *parts)},
-            colours=style.SPLIT_COLOURS,
-            trade_off=_embed(plots.trade_off(memory, looks)),
-            details=[(g[0], tables.trace_table(g, parts)) for g in ranking.by_trace(rows)],
+
+def over_time(groups: Sequence[Sequence[Result]]) -> Iterator[Section]:
+    """For each group of one trace's rows: the curves, and what each peak is made of."""
+    rows = [row for group in groups for row in group]
+    names = charts.series_names(rows)
+    timelines = [
+        Picture(
+            chart, "Reserved and live bytes over time", group[0].trace, tables.caption(group[0])
         )
-    write_text(folder / "report.html", page)
-    return folder / "report.html"
-
-
-def _embed(figure: Figure | None) -> str | None:
-    return None if figure is None else style.data_uri(figure)
-
-
-def _heat(rows: Sequence[Result], looks: plots.Looks) -> dict[str, Any]:
-    """Each trace against each policy: the cell's text, and a shade that deepens with waste."""
-    frame = to_frame(rows)
-    frame["cell"] = [_heat_cell(row) for row in rows]
-    policies = [standing.allocator for standing in ranking.rank(rows)]
-    grid = frame.pivot(index="trace", columns="allocator", values="cell")
-    grid = grid.reindex(index=frame["trace"].unique(), columns=policies)
-    return {
-        # A zero-width space lets a long spec break after its name.
-        "header": [looks[spec].name.replace(":", ":\u200b") for spec in policies],
-        "rows": [
-            (trace, [cell if isinstance(cell, tuple) else (text.UNKNOWN, 0.0) for cell in cells])
-            for trace, *cells in grid.itertuples()
-        ],
-    }
-
-
-def _heat_cell(row: Result) -> tuple[str, float]:
-    if row.outcome != "ok":
-        return row.outcome, 0.0
-    overhead = ranking.overhead(row)
-    return text.ratio(overhead), min(math.log2(overhead or 1) / 4, 0.75)
+        for group in groups
+        if (chart := charts.timeline(group, names))
+    ]
+    if timelines:
+        yield Section(
+            "Reserved against live bytes over time",
+            [Gallery(timelines)],
+            note="The grey area is what the program asked for. Each line is what a policy held "
+            "from the device; = marks a policy whose line is the one above it.",
+        )
+    splits = [
+        Picture(charts.split(group, names), "The split of each policy's peak", group[0].trace)
+        for group in groups
+    ]
+    parts = ("live", *tables.waste_parts(rows))
+    yield Section(
+        "The split of each peak",
+        [Gallery(splits, [(SPLIT_COLOURS[part], part, tables.SPLIT[part]) for part in parts])],
+        note="What the reserved bytes were doing when they first peaked. For a policy with "
+        "foresight, that moment is the live peak. A pool may peak when little is live, and then "
+        "shows as cached much that it needs at other times.",
+    )

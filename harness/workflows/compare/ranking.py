@@ -38,13 +38,18 @@ def notes(rows: Sequence[Result]) -> list[list[str]]:
     served = [row for row in rows if row.outcome == "ok" and len(rows) > 1]
     best = min(map(cost, served), default=None)
     best_reuse = min(map(cost, filter(_reuses, served)), default=None)
-    return [
-        ["best"] * (row.outcome == "ok" and cost(row) == best)
-        + ["best reuse"]
-        * (row.outcome == "ok" and _reuses(row) and cost(row) == best_reuse != best)
-        + ["foresight"] * bool(row.foresight)
-        for row in rows
-    ]
+
+    def about(row: Result) -> list[str]:
+        found = []
+        if row.outcome == "ok" and cost(row) == best:
+            found.append("best")
+        elif row.outcome == "ok" and _reuses(row) and cost(row) == best_reuse:
+            found.append("best reuse")
+        if row.foresight:
+            found.append("foresight")
+        return found
+
+    return [about(row) for row in rows]
 
 
 @dataclass(frozen=True)
@@ -136,4 +141,4 @@ def finding(rows: Sequence[Result]) -> str:
 
 
 def _name(standing: Standing) -> str:
-    return standing.allocator + " (with foresight)" * standing.foresight
+    return f"{standing.allocator} (with foresight)" if standing.foresight else standing.allocator

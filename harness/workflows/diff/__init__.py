@@ -1,1 +1,90 @@
-"""`diff`."""
+"""`diff`: two policies on one trace, or two recordings of one workload."""
+
+from dataclasses import dataclass
+from typing import Unpack
+
+from allocators.errors import InputError
+from harness.engine.job import Job
+from harness.engine.result import Result
+from harness.loading import TraceLike
+from harness.report import cells
+from harness.report.document import Document, Medium, Table, sentences, titled
+from harness.workflows.answer import Answer, Record
+from harness.workflows.bench import Bench, Options, Specs, Traces, listed, parse_specs
+from harness.workflows.compare.document import over_time
+from harness.workflows.diff.difference import Difference, contrast
+from harness.workflows.explain import usual_policy
+from harness.workflows.status import Status
+
+_MOST_SITES = 10
+
+
+@dataclass(frozen=True, repr=False)
+class Contrast(Answer):
+    before: Result
+    after: Result
+    difference: Difference
+
+    _STEM = "diff"
+
+    @property
+    def status(self) -> Status:
+        return Status.of_rows([self.before, self.after])
+
+    def _json(self) -> Record:
+        return {
+            "rows": [self.before.to_dict(), self.after.to_dict()],
+            **self.difference.figures,
+            "sites": self._records(),
+            "sentences": self.difference.sentences,
+        }
+
+    def _records(self) -> list[Record]:
+        return [site._asdict() for site in self.difference.sites]
+
+    def document(self, medium: Medium) -> Document:
+        before, after = self.before, self.after
+        peaks = [
+            (
+                side,
+                row.trace,
+                row.allocator,
+                cells.size(row.peak_live_bytes),
+                cells.size(row.peak_reserved_bytes),
+                cells.count(row.device_calls),
+            )
+            for side, row in (("before", before), ("after", after))
+        ]
+        sites = [
+            (site, cells.signed_size(live), cells.signed_size(reserved))
+            for site, live, reserved in self.difference.sites[:_MOST_SITES]
+        ]
+        parts = titled(
+            {
+                "Peaks": Table(("side", "trace", "policy", "live", "reserved", "calls"), peaks),
+                "Call sites by growth": Table(("site", "live", "reserved for it"), sites),
+            }
+        )
+        if medium is Medium.PAGE:
+            one_trace = before.detail.trace is after.detail.trace
+            parts += over_time([[before, after]] if one_trace else [[before], [after]])
+        title = f"{after.allocator} on {after.trace}, against {before.allocator} on {before.trace}"
+        return Document(title, sentences(self.difference.sentences), parts)
+
+
+def diff(traces: Traces, allocators: Specs | None = None, **options: Unpack[Options]) -> Contrast:
+    """Contrast two policies on one trace, or two recordings of one workload.
+
+    Two recordings are replayed as recorded where both have placements, and else through pooled.
+    """
+    sources: list[TraceLike] = listed(traces)
+    specs = parse_specs(allocators)
+    if max(len(sources), len(specs)) != 2 or not sources:
+        raise InputError("diff needs two sides; give one trace and two -a, or two traces")
+    with Bench(options) as bench:
+        loaded = [bench.trace(source) for source in sources]
+        specs = specs or [usual_policy(*loaded)]
+        bench.doing("replaying")
+        jobs = [Job(loaded[side], specs[side], bench.conditions, "log") for side in (0, -1)]
+        before, after = bench.executor.rows(jobs)
+    return Contrast(before, after, contrast(before, after))._reported(bench.report)

@@ -28,7 +28,7 @@ class Difference:
     sites: list[Site]
 
 
-def diff(before: Result, after: Result) -> Difference:
+def contrast(before: Result, after: Result) -> Difference:
     rows = (before, after)
     sentences = [
         f"{r.allocator} on {r.trace} is {r.outcome}: {r.message}."
@@ -81,7 +81,7 @@ def _first_decision(old: Heap, new: Heap, *names: str) -> dict[str, Any] | None:
     index = int(parted[0])
     choices, placements = [], []
     for name, number, offset, nbytes in zip(names, numbers, offsets, sizes, strict=True):
-        block, at = int(number[index]), f" at offset {offset[index]:,}" * bool(offset[index])
+        block, at = int(number[index]), f" at offset {offset[index]:,}" if offset[index] else ""
         verb = "reuses" if block in number[:index] else "starts"
         choice = f"{verb} block {block} of {size(nbytes[index])}{at}"
         choices.append(f"{name} {choice if block >= 0 else 'does not place it'}")
@@ -100,21 +100,18 @@ def _first_request(old: Heap, new: Heap) -> dict[str, Any] | None:
     common = min(map(len, orders))
     first, second = orders[0][:common], orders[1][:common]
     sizes = old.trace.lifetimes.nbytes[first] != new.trace.lifetimes.nbytes[second]
-    for index in np.flatnonzero(sizes | (old.born[first] != new.born[second]))[:1]:
-        sides = [
-            f"{heap.trace.describe(row)} of {heap.trace.lifetimes.request(row)} "
-            f"at event {heap.born[row]:,}"
-            for heap, row in ((old, int(first[index])), (new, int(second[index])))
-        ]
-        sentence = (
-            f"The traces first differ at request {index + 1:,}: {sides[0]}, against {sides[1]}."
-        )
-        return {
-            "sentence": sentence,
-            "event": int(old.born[first[index]]),
-            "id": str(old.trace.ids[first[index]]),
-        }
-    return None
+    differing = np.flatnonzero(sizes | (old.born[first] != new.born[second]))
+    if not len(differing):
+        return None
+    index = int(differing[0])
+    sides = [
+        f"{heap.trace.describe(row)} of {heap.trace.lifetimes.request(row)} "
+        f"at event {heap.born[row]:,}"
+        for heap, row in ((old, int(first[index])), (new, int(second[index])))
+    ]
+    sentence = f"The traces first differ at request {index + 1:,}: {sides[0]}, against {sides[1]}."
+    place = {"event": int(old.born[first[index]]), "id": str(old.trace.ids[first[index]])}
+    return {"sentence": sentence, **place}
 
 
 def _sites(old: Heap, new: Heap) -> list[Site]:

@@ -11,6 +11,7 @@ from allocators.parts.units import format_size as size
 from harness.engine.heap import Heap, Occupied
 from harness.engine.metrics import peak_event, reserved_bytes
 from harness.engine.result import Result
+from harness.report.text import plural
 
 _TOP = 3
 _PARTS = {
@@ -29,7 +30,7 @@ class Finding:
     figures: dict[str, Any]
 
 
-def explain(result: Result, capacity: int | None) -> list[Finding]:
+def find(result: Result, capacity: int | None) -> list[Finding]:
     if result.detail.log is None or result.outcome in ("unsupported", "error"):
         return [Finding("outcome", f"The replay is {result.outcome}: {result.message}.", {})]
     heap = Heap(result)
@@ -46,10 +47,6 @@ def explain(result: Result, capacity: int | None) -> list[Finding]:
             findings += _worst_moment(heap, event)
         findings += [*_never_again(heap, event), *_growth(heap, event)]
     return findings
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _split(result: Result, event: int) -> Finding:
@@ -106,11 +103,11 @@ def _pinned(heap: Heap, event: int, when: str) -> Iterator[Finding]:
         rows = [row for entry in sorted(group, key=lambda e: e.rows) for row in entry.rows]
         blocks = f"{len(group):,} blocks of {size(first.nbytes)} are each"
         blocks = blocks if len(group) > 1 else f"a block of {size(first.nbytes)} is"
-        tenants = f"{len(first.rows):,} live allocations totalling" if first.rows[1:] else "a live"
+        tenants = f"a live {size(first.live_bytes)} allocation"
+        if len(first.rows) > 1:
+            tenants = f"{len(first.rows):,} live allocations totalling {size(first.live_bytes)}"
         sentence = (
-            f"{when}, {blocks} pinned by {tenants} {size(first.live_bytes)}"
-            f"{' allocation' * (len(first.rows) == 1)}, "
-            f"wasting {size(wasted)}: {_names(heap, rows)}."
+            f"{when}, {blocks} pinned by {tenants}, wasting {size(wasted)}: {_names(heap, rows)}."
         )
         figures = {"event": event, "blocks": len(group), "block_bytes": first.nbytes}
         figures |= {"live_bytes": first.live_bytes, "wasted_bytes": wasted}
@@ -127,13 +124,15 @@ def _described(heap: Heap, row: int) -> dict[str, Any]:
 def _names(heap: Heap, rows: Sequence[int], labelled: bool = True) -> str:
     trace = heap.trace
     shown = dict.fromkeys(str(trace.ids[row]) for row in rows[:3])  # an id may be used again
-    ids, others = ", ".join(shown), len(rows) - len(shown)
-    more = f" and {others:,} more" * bool(others)
+    named = f"{'ids' if len(rows) > 1 else 'id'} {', '.join(shown)}"
+    if others := len(rows) - len(shown):
+        named += f" and {others:,} more"
     labels = Counter(filter(None, (trace.labels[trace.label[row]] for row in rows)))
-    sites = " and ".join(label for label, _ in labels.most_common(2)) + " among others" * (
-        len(labels) > 2
-    )
-    return f"id{'s' * (len(rows) > 1)} {ids}{more}" + f", from {sites}" * bool(labelled and sites)
+    if labelled and labels:
+        named += f", from {' and '.join(label for label, _ in labels.most_common(2))}"
+        if len(labels) > 2:
+            named += " among others"
+    return named
 
 
 def _worst_moment(heap: Heap, peak: int) -> Iterator[Finding]:
@@ -155,8 +154,8 @@ def _never_again(heap: Heap, event: int) -> Iterator[Finding]:
         most = ", ".join(f"{count:,} x {size(nbytes)}" for nbytes, count in ranked[:_TOP])
         sentence = f"{size(total)} idle at the peak is never used again: {most}"
         if rest := ranked[_TOP:]:
-            blocks = _counted(sum(count for _, count in rest), "block")
-            sentence += f", and {blocks} of {_counted(len(rest), 'other size')}"
+            blocks = plural(sum(count for _, count in rest), "block")
+            sentence += f", and {blocks} of {plural(len(rest), 'other size')}"
         sentence += "."
         sizes = [{"bytes": nbytes, "blocks": count} for nbytes, count in ranked[:100]]
         yield Finding("idle", sentence, {"wasted_bytes": total, "sizes": sizes})
@@ -171,7 +170,7 @@ def _growth(heap: Heap, event: int) -> Iterator[Finding]:
     ):
         grown[heap.site(row)] += nbytes
         rows[heap.site(row)][row] = None
-    spare = reserved_bytes(heap.log, len(heap.trace.event_codes)) - heap.trace.live_bytes()
+    spare = reserved_bytes(heap.log, len(heap.trace.events)) - heap.trace.live_bytes()
     for site, nbytes in grown.most_common(_TOP):
         causes = list(rows[site])
         sentence = f"{size(nbytes)} of the peak was {site}."
@@ -183,7 +182,7 @@ def _growth(heap: Heap, event: int) -> Iterator[Finding]:
             sentence = f"{size(nbytes)} of the peak {how} {site} ({named})"
             unused = int(spare[max(heap.born[causes].max() - 1, 0)])
             if not heap.log.foresight and unused >= nbytes / len(causes):
-                when = "before the last of them" if causes[1:] else "at the time"
+                when = "before the last of them" if len(causes) > 1 else "at the time"
                 sentence += f", though {size(unused)} lay unused {when}"
             sentence += "."
         requests = [_described(heap, row) for row in causes[:100] if row >= 0]
@@ -192,7 +191,7 @@ def _growth(heap: Heap, event: int) -> Iterator[Finding]:
 
 def _out_of_memory(heap: Heap, result: Result, capacity: int | None) -> Iterator[Finding]:
     event, trace = heap.events - 1, heap.trace
-    row = int(trace.event_codes[event])
+    row = int(trace.events.allocated(np.array([event]))[0])
     if heap.log.foresight or row < 0 or not heap.log.placed.any():
         sentence = (
             f"It ran out of memory before placing anything: {result.message}. The live peak is "

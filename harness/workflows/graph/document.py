@@ -1,17 +1,15 @@
-"""A graph's memory pressure and regions, as records, tables, sentences and a plot."""
+"""A graph's memory pressure and regions, as records, tables and sentences."""
 
 import functools
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from harness.graphs.model import Graph
 from harness.graphs.pressure import Pressure
-from harness.graphs.regions import Step
-from harness.report import text
-from harness.report.formats import as_csv
-from harness.report.tables import Table
-from harness.system.files import replacing, write_text
+from harness.graphs.regions import GraphStep
+from harness.report import cells, text
+from harness.report.document import Table
+from harness.report.text import clip
 
 
 class Room(NamedTuple):
@@ -26,7 +24,7 @@ class Room(NamedTuple):
 TERMINAL, PAGE = Room(40, 10, 48, 16), Room(200, 50, 100, 0)
 
 
-def step_records(steps: Sequence[Step], pressure: Pressure) -> list[dict[str, Any]]:
+def step_records(steps: Sequence[GraphStep], pressure: Pressure) -> list[dict[str, Any]]:
     return [
         {
             "name": step.call.name,
@@ -55,18 +53,8 @@ def peak_records(graph: Graph, pressure: Pressure) -> list[dict[str, Any]]:
     ]
 
 
-def clip(name: str, width: int = TERMINAL.name_width) -> str:
-    """Drops the middle. Exported names look like paths, whose last part alone says little."""
-    name = text.printable(name)
-    return (
-        name
-        if len(name) <= width
-        else f"{name[: width // 3]}\u2026{name[width // 3 + 1 - width :]}"
-    )
-
-
 def sections(
-    graph: Graph, steps: Sequence[Step], pressure: Pressure, room: Room = TERMINAL
+    graph: Graph, steps: Sequence[GraphStep], pressure: Pressure, room: Room = TERMINAL
 ) -> dict[str, Table]:
     """A long graph shows its highest steps; JSON and CSV have them all."""
     short = functools.partial(clip, width=room.name_width)
@@ -75,10 +63,10 @@ def sections(
     columns = 5 if room.bar_width else 4
     rows = [
         (
-            str(n),
+            cells.index(n),
             short(steps[n].call.name),
             steps[n].call.backend or "host",
-            text.size(used[n]),
+            cells.size(used[n]),
             "#" * round(room.bar_width * used[n] / top),
         )[:columns]
         for n in shown
@@ -88,15 +76,15 @@ def sections(
     )
     tensors = peak_records(graph, pressure)
     alive = [
-        (short(t["name"]), short(t["from"]), text.size(t["bytes"])) for t in tensors[: room.rows]
+        (short(t["name"]), short(t["from"]), cells.size(t["bytes"])) for t in tensors[: room.rows]
     ]
     regions = [n for n, step in enumerate(steps) if step.internal_bytes is not None]
     inside = [
         (
-            str(n),
+            cells.index(n),
             short(steps[n].call.name),
-            text.count(len(steps[n].members)),
-            text.size(steps[n].internal_bytes),
+            cells.count(len(steps[n].members)),
+            cells.size(steps[n].internal_bytes),
         )
         for n in sorted(regions, key=lambda n: -(steps[n].internal_bytes or 0))[: room.rows]
     ]
@@ -115,7 +103,7 @@ def sections(
 
 
 def findings(
-    graph: Graph, steps: Sequence[Step], pressure: Pressure, host_peak: dict[str, int] | None
+    graph: Graph, steps: Sequence[GraphStep], pressure: Pressure, host_peak: dict[str, int] | None
 ) -> list[str]:
     constants = set(graph.constants)
     fixed = sum(span.nbytes for span in pressure.peak_tensors if span.name in constants)
@@ -145,7 +133,9 @@ def caveats(unsized: Sequence[str], devices: Sequence[str]) -> list[str]:
     """What a reader of the figures alone would not know."""
     sentences = []
     if unsized:
-        names = ", ".join(map(clip, unsized[:3])) + " among others" * (len(unsized) > 3)
+        names = ", ".join(map(clip, unsized[:3]))
+        if len(unsized) > 3:
+            names += " among others"
         sentences.append(
             f"The figures leave out {text.plural(len(unsized), 'tensor')} of unknown size: {names}."
         )
@@ -155,49 +145,3 @@ def caveats(unsized: Sequence[str], devices: Sequence[str]) -> list[str]:
             f"end the file's name in @{clip(devices[-1])} to see that one alone."
         )
     return sentences
-
-
-def write_report(
-    name: str,
-    records: Sequence[dict[str, Any]],
-    tables: dict[str, Table],
-    sentences: Sequence[str],
-    folder: Path,
-) -> Path:
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import MaxNLocator
-
-    from harness.report import html, style
-
-    write_text(folder / "graph.csv", as_csv(records))
-    used = [record["used_memory_bytes"] for record in records]
-    unit, scale = style.size_unit(max(used))
-    with style.drawing():
-        figure = Figure(figsize=(11, 3.4), layout="constrained")
-        axes = figure.subplots()
-        edges = [step - 0.5 for step in range(len(used) + 1)]
-        backends = list(dict.fromkeys(record["backend"] for record in records))
-        areas = []
-        for index, backend in enumerate(backends):
-            own = [
-                n / scale * (r["backend"] == backend) for n, r in zip(used, records, strict=True)
-            ]
-            colour = style.Look.nth(index, "").colour if backend else style.SPLIT_COLOURS["live"]
-            areas.append(axes.stairs(own, edges, fill=True, color=colour))
-        peak = used.index(max(used))
-        side = "left" if peak < len(used) / 2 else "right"
-        label = f"{clip(records[peak]['name'])}: {text.size(used[peak])}"
-        axes.plot(peak, used[peak] / scale, "v", color=style.INK)
-        axes.annotate(
-            label, (peak, used[peak] / scale), (0, 8), textcoords="offset points", ha=side
-        )
-        axes.set(xlim=(edges[0], edges[-1]), ylim=(0, 1.18 * (max(used) or 1) / scale))
-        axes.set(xlabel="step", ylabel=f"alive, {unit}")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        figure.legend(areas, [backend or "host" for backend in backends], loc="outside right upper")
-        with replacing(folder / "graph.png") as temporary:
-            figure.savefig(temporary, format="png", dpi=130)
-        plot = style.data_uri(figure)
-    page = html.render("graph.html", name=name, sentences=sentences, plot=plot, tables=tables)
-    write_text(folder / "graph.html", page)
-    return folder / "graph.html"

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from harness.graphs.algorithms import algorithms
-from harness.graphs.regions import Step
+from harness.graphs.regions import GraphStep
 from harness.graphs.workspaces import DevicePlan
-from harness.report import text
-from harness.report.tables import Table
-from harness.workflows.graph.document import clip
+from harness.report import cells, text
+from harness.report.cells import Cell
+from harness.report.document import Table
+from harness.report.text import clip
 
 MAX_CHOICES = 10
 
@@ -38,7 +39,7 @@ def add_choices(records: Sequence[dict[str, Any]], plans: Sequence[DevicePlan]) 
         record["algorithm"], record["workspace_bytes"] = chosen.get(step, (None, None))
 
 
-def caveats(plans: Sequence[DevicePlan], steps: Sequence[Step]) -> list[str]:
+def caveats(plans: Sequence[DevicePlan], steps: Sequence[GraphStep]) -> list[str]:
     """Why a plan has fewer workspaces than its reader may expect."""
     if not plans:
         return []
@@ -56,9 +57,9 @@ def caveats(plans: Sequence[DevicePlan], steps: Sequence[Step]) -> list[str]:
     return []
 
 
-def _figures(plan: DevicePlan) -> list[str]:
+def _figures(plan: DevicePlan) -> list[Cell]:
     passes = (plan.first_pass_bytes, plan.bound_bytes, plan.arena_bytes, plan.upstream_arena_bytes)
-    return [*map(text.size, (*passes, plan.dynamic_bytes)), "yes" if plan.fits else "no"]
+    return [*map(cells.size, (*passes, plan.dynamic_bytes)), "yes" if plan.fits else "no"]
 
 
 def _choices(plan: DevicePlan) -> Table:
@@ -67,14 +68,14 @@ def _choices(plan: DevicePlan) -> Table:
         plan.choices, key=lambda c: (c.algorithm == c.upstream, -c.upstream.workspace_bytes)
     )[:MAX_CHOICES]
     names = text.short_names((a.name for c in shown for a in (c.algorithm, c.upstream)), 14)
-    rows = [
+    rows: list[list[Cell]] = [
         [
-            str(choice.step),
+            cells.index(choice.step),
             clip(choice.operator, 34),
             names[choice.algorithm.name],
-            text.size(choice.algorithm.workspace_bytes),
+            cells.size(choice.algorithm.workspace_bytes),
             names[choice.upstream.name],
-            text.size(choice.upstream.workspace_bytes),
+            cells.size(choice.upstream.workspace_bytes),
         ]
         for choice in shown
     ]

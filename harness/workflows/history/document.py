@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from harness.report import text
-from harness.report.formats import as_csv, markdown_text
-from harness.report.tables import Table
-from harness.system.files import write_text
+from harness.report import cells, text
+from harness.report.cells import Cell, Quantity, Unit
+from harness.report.document import Document, Medium, Picture, Section, Sentence, Table, titled
+from harness.workflows.history import charts
 from harness.workflows.history.steps import Step
 
 if TYPE_CHECKING:
@@ -35,45 +34,43 @@ def _doubt(step: Step) -> str:
 
 def steps_table(steps: Sequence[Step]) -> Table:
     several = len({step.machine for step in steps}) > 1
-    rows = [
-        (
-            step.commit[:8],
-            step.subject + _doubt(step),
-            " ".join(filter(None, (step.group, step.params, step.metric)))
-            + f" on {step.machine}" * several,
-            *_movement(step),
-        )
-        for step in steps
-    ]
+    rows: list[Sequence[Cell]] = []
+    for step in steps:
+        benchmark = " ".join(filter(None, (step.group, step.params, step.metric)))
+        if several:
+            benchmark += f" on {step.machine}"
+        rows.append((step.commit[:8], step.subject + _doubt(step), benchmark, *_movement(step)))
     return Table(("commit", "subject", "benchmark", "before", "after", "change"), rows)
 
 
-def _movement(step: Step) -> tuple[str, str, str]:
+def _movement(step: Step) -> Sequence[Quantity]:
     before, after = step.before, step.after
     if step.unit == "seconds":
-        return text.duration(before), text.duration(after), text.ratio(before and after / before)
+        return cells.movement(before, after, Unit.SECONDS)
     if step.metric == "fragmentation":
-        return f"{100 * before:.4g}%", f"{100 * after:.4g}%", f"{100 * (after - before):+.3g}%"
-    if step.unit == "ratio" or not (isinstance(before, int) and isinstance(after, int)):
-        return f"{before:.6g}", f"{after:.6g}", f"{after - before:+.3g}"
-    return text.movement(before, after, step.unit == "bytes")
+        shown = f"{100 * before:.4g}%", f"{100 * after:.4g}%", f"{100 * (after - before):+.3g}%"
+    elif step.unit == "ratio" or not (isinstance(before, int) and isinstance(after, int)):
+        shown = f"{before:.6g}", f"{after:.6g}", f"{after - before:+.3g}"
+    else:
+        return cells.movement(before, after, Unit.BYTES if step.unit == "bytes" else Unit.COUNT)
+    values = before, after, after - before
+    return [Quantity(value, Unit.RATIO, each) for value, each in zip(values, shown, strict=True)]
 
 
 def failures_table(frame: "pd.DataFrame") -> Table:
     rows = []
     for (_, commit, subject), own in frame.groupby(["position", "commit", "subject"]):
         if failed := int((own["status"] == "failed").sum()):
-            rows.append((str(commit)[:8], str(subject), f"{failed} of {len(own)}"))
+            rows.append((str(commit)[:8], str(subject), cells.part(failed, len(own))))
     return Table(("commit", "subject", "failed benchmarks"), rows[::-1])
 
 
 def sections(frame: "pd.DataFrame", steps: Sequence[Step]) -> dict[str, Table]:
-    tables = {
+    return {
         "Regressions": steps_table([step for step in steps if step.regression]),
         "Improvements": steps_table([step for step in steps if not step.regression]),
         "Commits that failed": failures_table(frame),
     }
-    return {title: table for title, table in tables.items() if table.rows}
 
 
 def records(frame: "pd.DataFrame") -> list[dict[str, Any]]:
@@ -91,19 +88,22 @@ def step_records(steps: Sequence[Step], regression: bool) -> list[dict[str, Any]
     return [asdict(step) for step in steps if step.regression == regression]
 
 
-def write_report(frame: "pd.DataFrame", steps: Sequence[Step], folder: Path) -> Path:
-    from harness.report import history_plots, html, style
-
-    sentence, tables = finding(frame, steps), sections(frame, steps)
-    write_text(folder / "history.csv", as_csv(records(frame)))
-    listed = "".join(f"\n## {title}\n\n{table.markdown()}" for title, table in tables.items())
-    write_text(folder / "history.md", f"# History\n\n{markdown_text(sentence)}\n{listed}")
-    with style.drawing():
-        charts = [
-            (group, machine, style.data_uri(history_plots.metrics(own, steps)))
-            for (machine, group), own in frame.groupby(["machine", "group"], sort=False)
-            if (own["status"] == "ok").any()
-        ]
-    page = html.render("history.html", finding=sentence, tables=tables, charts=charts)
-    write_text(folder / "history.html", page)
-    return folder / "history.html"
+def history_document(frame: "pd.DataFrame", steps: Sequence[Step], medium: Medium) -> Document:
+    findings, parts = [Sentence(finding(frame, steps))], titled(sections(frame, steps))
+    if medium is not Medium.PAGE:
+        return Document("history", findings, parts)
+    pictures = [
+        Picture(chart, "Metrics across commits", str(group), f"on {machine}")
+        for (machine, group), own in frame.groupby(["machine", "group"], sort=False)
+        if (chart := charts.metrics(own, steps))
+    ]
+    axes = (
+        "Oldest commit on the left; less is better. An axis starts at zero unless that would hide "
+        "a step. A line breaks where its trace's content changed."
+    )
+    note = (
+        "Any change in bytes or device calls is a step. A time makes one only if asv's step "
+        "detection finds it, it is large, and the machine's own speed does not explain it."
+    )
+    parts.append(Section("Each metric across commits", pictures, note=axes))
+    return Document("history", findings, parts, [note])

@@ -1,1 +1,81 @@
-"""`init`."""
+"""`init`: set up the gate and the nightly run in a user's repository."""
+
+import logging
+import shlex
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Unpack
+
+from harness import corpus
+from harness.report.document import Copyable, Document, Lines, Medium, Sentence
+from harness.system import git
+from harness.workflows import check
+from harness.workflows.answer import Answer, Place, Record
+from harness.workflows.bench import Bench, Options, Specs, Traces, listed
+from harness.workflows.check import baseline as baselines
+from harness.workflows.init.scaffolding import scaffold
+from harness.workflows.status import Status
+
+log = logging.getLogger("allocbench")
+
+WITHOUT = (*check.WITHOUT, "report")
+
+
+@dataclass(frozen=True, repr=False)
+class Setup(Answer):
+    root: Path
+    files: Mapping[Path, bool]
+    """Each file, and whether it was written or was there already."""
+    failure: check.GateResult | None = None
+    """The first measurement, if it kept anything from being written."""
+
+    _STEM = "init"
+
+    @property
+    def status(self) -> Status:
+        return self.failure.status if self.failure else Status.DONE
+
+    def _json(self) -> Record:
+        return {"files": self._records(), "failure": self.failure and self.failure.to_dict()}
+
+    def _records(self) -> list[Record]:
+        return [
+            {"file": path.relative_to(self.root).as_posix(), "written": written}
+            for path, written in self.files.items()
+        ]
+
+    def document(self, medium: Medium) -> Document:
+        if self.failure:
+            return self.failure.document(medium)
+        lines = [f"{'wrote' if r['written'] else 'kept '} {r['file']}" for r in self._records()]
+        command = [sys.executable, "-P", "-m", "harness", "nightly", "--repo", str(self.root)]
+        advice = Sentence(
+            "Commit these. Then run `allocbench check` on every change, and for a history either "
+            "set the variable that the workflow names, or add to your crontab:"
+        )
+        crontab = Copyable(f"17 2 * * * {shlex.join(command)} --machine LABEL")
+        return Document("set-up", [advice, crontab], [Lines(lines)])
+
+
+def init(
+    traces: Traces | None = None,
+    allocators: Specs | None = None,
+    *,
+    repo: Place = ".",
+    **options: Unpack[Options],
+) -> Setup:
+    """Measure the traces and policies for a first baseline, and write what else is missing."""
+    root = git.top_level(Path(repo))
+    with Bench(options, WITHOUT) as bench:
+        conditions = bench.conditions
+    path = root / baselines.DEFAULT_PATH
+    if new := not path.exists():
+        sources: Traces = listed(traces) or corpus.REPRESENTATIVE
+        first = check.run_gate(baselines.Baseline(root), path, sources, allocators, True, options)
+        if not first.updated:
+            return Setup(root, {}, first)
+    elif listed(traces) or listed(allocators) or conditions.defining or conditions.dims:
+        log.warning("there is a baseline already; add to it with allocbench check ... --update")
+    return Setup(root, {path: new} | scaffold(root))

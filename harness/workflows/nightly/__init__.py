@@ -1,1 +1,108 @@
-"""`nightly`."""
+"""`nightly`: measure new commits with asv, and find the regressions that are new."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.execution.executor import check_timeout
+from harness.report import text
+from harness.report.document import Document, Medium, Sentence, titled
+from harness.system import git
+from harness.workflows.answer import Answer, Place, Record, check_report
+from harness.workflows.bench import Progress, quiet
+from harness.workflows.history import History
+from harness.workflows.history import document as wording
+from harness.workflows.history.frame import to_frame
+from harness.workflows.history.project import Project
+from harness.workflows.history.steps import Step, find_steps
+from harness.workflows.nightly import asv_runs
+from harness.workflows.nightly.night import Night
+from harness.workflows.status import Interrupted, Status
+
+NO_VALUES = "no benchmark has a value on any commit; commit the policies that the baseline lists"
+
+
+@dataclass(frozen=True, repr=False)
+class NightlyRun(Answer):
+    measured: Sequence[git.Commit]
+    problems: Sequence[str]
+    regressions: Sequence[Step]
+    """Those that no earlier run has reported."""
+    has_values: bool
+
+    _STEM = "nightly"
+
+    @property
+    def status(self) -> Status:
+        if self.regressions:
+            return Status.REGRESSION
+        if self.problems:
+            return Status.CRASHED
+        return Status.DONE if self.has_values else Status.NOTHING_MEASURED
+
+    def _json(self) -> Record:
+        hashes = [commit.hash for commit in self.measured]
+        return {"measured": hashes, "problems": self.problems, "regressions": self._records()}
+
+    def _records(self) -> Sequence[Record]:
+        return wording.step_records(self.regressions, regression=True)
+
+    def document(self, medium: Medium) -> Document:
+        found = [text.plural(len(self.regressions), "new regression")]
+        if self.problems:
+            found.append(text.plural(len(self.problems), "failure"))
+        tally = f"Measured {text.plural(len(self.measured), 'commit')}: {' and '.join(found)}."
+        table = wording.steps_table(self.regressions)
+        return Document("nightly run", [Sentence(tally)], titled({"New regressions": table}))
+
+
+def nightly(
+    machine: str,
+    *,
+    repo: Place = ".",
+    last: int | None = None,
+    retry_failed: bool = False,
+    timeout: float | None = None,
+    report: Place | None = None,
+    progress: Progress = quiet,
+) -> NightlyRun:
+    """Measure the unmeasured commits, file them under the label `machine`, and draw the history."""
+    with tonight(machine, repo, last, retry_failed, timeout, report, progress) as run:
+        return run
+
+
+@contextmanager
+def tonight(
+    machine: str,
+    repo: Place,
+    last: int | None,
+    retry_failed: bool,
+    timeout: float | None,
+    report: Place | None,
+    doing: Progress,
+) -> Iterator[NightlyRun]:
+    """Its regressions count as reported only once the block has finished."""
+    check_timeout(timeout)
+    check_report(report)
+    project = Project.find(Path(repo))
+    night = Night(project, machine)
+    with night.locked():
+        pending = night.pending(last, retry_failed)
+        try:
+            problems = night.measure(pending, timeout, doing)
+        except KeyboardInterrupt:
+            message = "interrupted; the finished commits are kept, and the next run carries on"
+            raise Interrupted(message) from None
+        frame = to_frame(project, night.runs())
+        steps = find_steps(frame)
+        if len(frame):
+            doing(f"report: {History(frame, steps).report(report or night.scratch / 'report')}")
+            log = night.scratch / "logs" / "publish.log"
+            try:
+                doing(f"asv's site: {asv_runs.publish(project, log)}")
+            except asv_runs.AsvFailed as error:
+                problems.append(f"asv could not publish its site: {error}; see {log}")
+        has_values = bool(((frame["machine"] == machine) & (frame["status"] == "ok")).any())
+        yield NightlyRun(pending, problems, night.unreported(steps), has_values)
+        night.mark_reported(steps)

@@ -1,17 +1,18 @@
 """Drives asv, in this process so that killing a nightly run leaves no asv behind."""
 
+import os
 import re
-import signal
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any
 
 from allocators.errors import InputError
+from harness.system import signals
 from harness.system.files import replacing
 from harness.workflows.history.project import Project
+from harness.workflows.nightly.suite import TIMEOUT_VARIABLE
 
 
 class AsvFailed(Exception):
@@ -35,13 +36,13 @@ def register_machine(label: str) -> None:
         ) from None
 
 
-def measure(project: Project, commit: str, machine: str, log: Path) -> None:
+def measure(project: Project, commit: str, machine: str, timeout: float | None, log: Path) -> None:
     """Run the suite on one commit. Its result file appears whole or not at all."""
     from asv.commands.run import Run
 
     results = project.results_dir
     with tempfile.TemporaryDirectory() as staging:
-        with _running(project, log) as config:
+        with _variable(TIMEOUT_VARIABLE, str(timeout or 0)), _running(project, log) as config:
             config.results_dir = staging
             Run.run(config, range_spec=[commit], machine=machine, show_stderr=True, pull=False)
         made = sorted(Path(staging).rglob("*.json"), key=lambda path: path.name[:8] == commit[:8])
@@ -78,7 +79,7 @@ def _running(project: Project, log: Path) -> Iterator[Any]:
         redirect_stdout(stream),
         redirect_stderr(stream),
         chdir(project.root),
-        _interruptible(),
+        signals.interruptible(),  # asv can take Ctrl-C for a failed benchmark, and keep that
     ):
         config = project.config()
         try:
@@ -105,22 +106,9 @@ def _enable_log(console: Any) -> None:
 
 
 @contextmanager
-def _interruptible() -> Iterator[None]:
-    """asv can take Ctrl-C for a failed build or benchmark, which must not be kept as a result."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    received = []
-
-    def stop(number: int, frame: object) -> None:
-        received.append(number)
-        raise KeyboardInterrupt
-
-    previous = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+def _variable(name: str, value: str) -> Iterator[None]:
+    os.environ[name] = value
     try:
         yield
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-        if received:
-            raise KeyboardInterrupt
+        del os.environ[name]

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import chdir, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from allocators.errors import InputError
@@ -22,7 +22,7 @@ FIRST_RUN_COMMITS = 30
 log = logging.getLogger("allocbench")
 
 
-class Nightly:
+class Night:
     def __init__(self, project: Project, machine: str) -> None:
         if not re.fullmatch(r"\w[\w.-]*", machine, re.ASCII):
             raise InputError(f"machine label {machine!r} names a folder; use letters, digits and -")
@@ -59,6 +59,8 @@ class Nightly:
         """The unmeasured among the `last` commits, or since the oldest that was measured."""
         own = [run for run in self.runs() if run.machine == self._machine]
         commits = self._project.commits()
+        if last is not None and last < 1:
+            raise InputError(f"last: {last} is too few; use 1 or more")
         if last is None:
             begun = {path.name[:8] for path in self._folder.glob("*")}
             oldest = next((n for n, c in enumerate(commits) if c.hash[:8] in begun), None)
@@ -68,7 +70,9 @@ class Nightly:
         done = {run.commit for run in own if not (retry_failed and run.failed)}
         return [commit for commit in commits[-last:] if commit.hash not in done]
 
-    def measure(self, commits: Sequence[git.Commit], doing: Callable[[str], None]) -> list[str]:
+    def measure(
+        self, commits: Sequence[git.Commit], timeout: float | None, doing: Callable[[str], None]
+    ) -> list[str]:
         """Oldest first. Returns a sentence for each commit that failed, wholly or in part."""
         asv_runs.register_machine(self._machine)
         if commits:
@@ -78,7 +82,7 @@ class Nightly:
             doing(f"[{number}/{len(commits)}] measuring {commit}")
             output = self.scratch / "logs" / f"{commit.hash[:8]}.log"
             try:
-                asv_runs.measure(self._project, commit.hash, self._machine, output)
+                asv_runs.measure(self._project, commit.hash, self._machine, timeout, output)
                 runs, _ = read_runs(self._project.results_dir, f"{self._machine}/{commit.hash[:8]}")
                 statuses = {value.status for run in runs for value in run.values}
             except asv_runs.AsvFailed:
@@ -95,9 +99,8 @@ class Nightly:
         if PLUGIN in self._project.config().plugins and path.exists():
             baseline = baselines.read(path)
             served = (cell for cell, entry in baseline.entries.items() if entry.outcome == "ok")
-            with chdir(baseline.root):
-                for name in dict.fromkeys(cell.trace for cell in served):
-                    load_listed(name)
+            for name in dict.fromkeys(cell.trace for cell in served):
+                load_listed(name, baseline.root)
 
     @property
     def _reported_path(self) -> Path:
@@ -106,13 +109,13 @@ class Nightly:
     def unreported(self, steps: Sequence[Step]) -> list[Step]:
         """Remembered on disk, so that a regression found by an interrupted run is not lost."""
         path = self._reported_path
-        reported = set(path.read_text("utf-8", "replace").splitlines() if path.exists() else ())
+        reported = set(path.read_text("utf-8").splitlines() if path.exists() else ())
         return [step for step in self._regressions(steps) if _key(step) not in reported]
 
     def mark_reported(self, steps: Sequence[Step]) -> None:
         path = self._reported_path
         if new := self.unreported(steps):
-            known = path.read_text("utf-8", "replace") if path.exists() else ""
+            known = path.read_text("utf-8") if path.exists() else ""
             write_text(path, known + "".join(f"{_key(step)}\n" for step in new))
 
     def _regressions(self, steps: Sequence[Step]) -> list[Step]:

@@ -1,1 +1,151 @@
-"""`shrink`."""
+"""`shrink`: cut a trace down to the allocations that show a problem."""
+
+import logging
+from dataclasses import dataclass, replace
+from typing import Self, Unpack
+
+import numpy as np
+
+from allocators.errors import InputError
+from allocators.specs.spec import Spec, SpecLike
+from harness.engine.conditions import Conditions, Size, optional_size
+from harness.engine.job import Job, Keep
+from harness.execution.executor import Executor
+from harness.loading import TraceLike
+from harness.report import text
+from harness.report.document import Document, Medium, sentences
+from harness.system import signals
+from harness.traces.trace import Trace
+from harness.workflows.answer import Answer, Place, Record
+from harness.workflows.bench import Bench, Options
+from harness.workflows.compare.document import over_time
+from harness.workflows.shrink.files import Reproducer
+from harness.workflows.shrink.problem import Evidence, Problem
+from harness.workflows.shrink.shrinker import Shrinker
+from harness.workflows.status import Interrupted
+
+log = logging.getLogger("allocbench")
+
+WITHOUT = ("repeats", "jobs", "scheduler")
+
+
+@dataclass(frozen=True, repr=False)
+class Shrunk(Answer):
+    trace: Trace
+    whole: Trace
+    problem: Problem
+    evidence: Evidence
+    minimal: bool
+    conditions: Conditions
+    timeout: float | None
+    files: Reproducer | None = None
+    """Where it was saved."""
+
+    _STEM = "shrink"
+
+    def save(self, output: Place, *, case: Place | None = None) -> Self:
+        """Write the trace, a pytest file beside it and perhaps a case. Returns this, with `files`.
+
+        The trace is first read back and replayed, and nothing is written unless the problem shows.
+        """
+        files = Reproducer.checked(
+            output, case, self.problem, self.conditions, self.timeout, self.whole.file
+        )
+        with Executor(timeout=self.timeout) as executor:
+            return self._saved(files, executor)
+
+    def _saved(self, files: Reproducer, executor: Executor) -> Self:
+        def confirm(reloaded: Trace) -> Evidence:
+            named = replace(reloaded, name=self.trace.name)
+            found = _measure(named, self.problem, self.conditions, executor, "curve")
+            if not self.problem.shows_in(found):
+                raise InputError(
+                    f"{files.trace} was not written: read back, it no longer shows that "
+                    f"{self.problem}, for {found}; write a .parquet, which keeps everything, "
+                    "and see that the policy decides alike every time"
+                )
+            return found
+
+        return replace(self, files=files, evidence=files.write(self.trace, confirm))
+
+    def _json(self) -> Record:
+        return {
+            "allocations": len(self.trace),
+            "minimal": self.minimal,
+            "rows": self._records(),
+            "ratio": self.problem.ratio,
+            "min_excess_bytes": self.problem.min_excess,
+            "output": self.files and str(self.files.trace),
+            "test": self.files and self.files.test and str(self.files.test),
+        }
+
+    def _records(self) -> list[Record]:
+        return [row.to_dict() for row in self.evidence.rows]
+
+    def document(self, medium: Medium) -> Document:
+        share = f"{len(self.trace):,} of {text.plural(len(self.whole), 'allocation')}"
+        told = [f"{share} show that {self.problem}.", f"On them {self.evidence}."]
+        if self.files:
+            told.append(f"Wrote {', '.join(map(str, self.files.paths))}.")
+        parts = list(over_time([self.evidence.rows])) if medium is Medium.PAGE else []
+        return Document(f"{self.whole.name}, shrunk", sentences(told), parts)
+
+
+def shrink(
+    trace: TraceLike,
+    bad: SpecLike,
+    good: SpecLike | None = None,
+    *,
+    ratio: float | None = None,
+    min_excess: Size | None = None,
+    outcome: str | None = None,
+    output: Place | None = None,
+    case: Place | None = None,
+    **options: Unpack[Options],
+) -> Shrunk:
+    """Keep the least of a trace on which `bad` reserves much more than `good`, or has `outcome`.
+
+    With `output` the result is saved too, even after Ctrl-C.
+    """
+    excess = optional_size("min_excess", min_excess)
+    problem = Problem(Spec.parse(bad), Spec.parse(good) if good else None, outcome, ratio, excess)
+    if case is not None and output is None:
+        raise InputError("a case needs its trace's file; give output too")
+    timeout = options.get("timeout")
+    with Bench(options, WITHOUT) as bench:
+        conditions, executor, files = bench.conditions, bench.executor, None
+        whole = bench.trace(trace).require_history()
+        if output is not None:
+            files = Reproducer.checked(output, case, problem, conditions, timeout, whole.file)
+        whole = _without_recording(whole, conditions)
+        problem = problem.settled(_measure(whole, problem, conditions, executor))
+        shrinker = Shrinker(
+            whole, lambda t: problem.shows_in(_measure(t, problem, conditions, executor))
+        )
+        try:
+            with signals.interruptible():
+                shrinker.run(bench.doing)
+            minimal = True
+        except KeyboardInterrupt:
+            minimal = False
+        evidence = _measure(shrinker.best, problem, conditions, executor, "curve")
+        shrunk = Shrunk(shrinker.best, whole, problem, evidence, minimal, conditions, timeout)
+        if files:
+            shrunk = shrunk._saved(files, executor)
+    if not minimal:
+        raise Interrupted("interrupted; keeping the smallest trace so far", shrunk)
+    return shrunk._reported(bench.report)
+
+
+def _without_recording(trace: Trace, conditions: Conditions) -> Trace:
+    if trace.recording and trace.recording.heap and not conditions.cold:
+        log.warning("a starting heap fits only the whole trace, so shrinking starts as with --cold")
+    if trace.recording and trace.recording.settings:
+        log.warning("shrinking starts without the recorded settings; put them in the specs")
+    return trace.take(np.arange(len(trace)))
+
+
+def _measure(
+    trace: Trace, problem: Problem, conditions: Conditions, executor: Executor, keep: Keep = "row"
+) -> Evidence:
+    return Evidence(*executor.rows([Job(trace, spec, conditions, keep) for spec in problem.specs]))

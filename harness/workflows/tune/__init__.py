@@ -1,1 +1,83 @@
-"""`tune`."""
+"""`tune`: search the settings of policies, and recommend one."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Unpack
+
+from harness.engine.job import Job
+from harness.engine.result import Result
+from harness.report import text
+from harness.report.document import Document, Medium
+from harness.workflows.answer import Answer, Record
+from harness.workflows.bench import Bench, Options, Specs, Traces, parse_specs
+from harness.workflows.status import Interrupted, Status
+from harness.workflows.tune import document as wording
+from harness.workflows.tune.space import online_spaces, space_of
+from harness.workflows.tune.tuning import Tuning
+
+WITHOUT = ("repeats",)
+MAX_TRIALS = 40
+
+
+@dataclass(frozen=True, repr=False)
+class Recommendation(Answer):
+    tuning: Tuning
+
+    _STEM, _BESIDE_PAGE = "tune", ("md", "json")
+
+    @property
+    def recommended(self) -> str | None:
+        """The spec to use, if any setting serves every trace within the limit on calls."""
+        best = self.tuning.recommended
+        return best.spec.typed if best else None
+
+    @property
+    def rows(self) -> list[Result]:
+        """Best first."""
+        return self.tuning.rows
+
+    @property
+    def status(self) -> Status:
+        squeezed = (row for search in self.tuning.capacities for row in search.tried.values())
+        return Status.of_rows([*self.rows, *squeezed])
+
+    def _json(self) -> Record:
+        return wording.figures(self.tuning)
+
+    def _records(self) -> list[Record]:
+        return [row.to_dict() for row in self.rows]
+
+    def document(self, medium: Medium) -> Document:
+        return wording.tuning_document(self.tuning, medium)
+
+
+def tune(
+    traces: Traces,
+    allocators: Specs | None = None,
+    *,
+    max_calls: int | None = None,
+    max_trials: int = MAX_TRIALS,
+    **options: Unpack[Options],
+) -> Recommendation:
+    """Search every online policy, or those named. A setting that a spec gives stays fixed."""
+    specs, count = list(dict.fromkeys(parse_specs(allocators))), itertools.count(1)
+    with Bench(options, WITHOUT) as bench:
+
+        def run(jobs: list[Job]) -> Iterator[tuple[int, Result]]:
+            for index, row in bench.executor.run(jobs):
+                yield index, row
+                bench.doing(f"[{next(count)}] replayed {row.trace} through {row.allocator}")
+
+        loaded = bench.traces(traces)
+        spaces = [space_of(spec, loaded, bench.executor) for spec in specs]
+        spaces = spaces or online_spaces(loaded, bench.executor)
+        tuning = Tuning(loaded, spaces, bench.conditions, max_trials, max_calls, bool(specs))
+        try:
+            tuning.search(run)
+        except KeyboardInterrupt:
+            if not tuning.rows:
+                raise
+            message = f"interrupted after {text.plural(len(tuning.rows), 'row')}"
+            raise Interrupted(message, Recommendation(tuning)) from None
+    return Recommendation(tuning)._reported(bench.report)

@@ -1,5 +1,6 @@
 """The smallest capacity at which a setting gets through a trace."""
 
+from allocators.specs.spec import Spec
 from harness.engine.result import Result
 
 _SCAN_STEPS = 16
@@ -13,9 +14,9 @@ class CapacitySearch:
     between two lower steps of the scan can still be missed.
     """
 
-    def __init__(self, row: Result, capacity: int | None) -> None:
+    def __init__(self, spec: Spec, row: Result, capacity: int | None) -> None:
         """`row` is a replay that succeeded, within `capacity` if there was one."""
-        self.row = row
+        self.spec, self.row = spec, row
         self.tried: dict[int, Result] = {}
         live, peak = row.peak_live_bytes, row.peak_reserved_bytes or 0
         self._scan = [live + (peak - live) * n // _SCAN_STEPS for n in range(_SCAN_STEPS + 1)]
@@ -24,6 +25,10 @@ class CapacitySearch:
     @property
     def smallest(self) -> int | None:
         return min((c for c, row in self.tried.items() if row.outcome == "ok"), default=None)
+
+    @property
+    def calls_at_smallest(self) -> int | None:
+        return None if self.smallest is None else self.tried[self.smallest].device_calls
 
     @property
     def fails_above(self) -> list[int]:

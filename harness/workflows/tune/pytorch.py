@@ -4,7 +4,9 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from allocators import registry
+from allocators.online.torch_caching import TorchCaching
+from allocators.specs.policy import Policy
+from allocators.specs.spec import Spec
 from harness.traces.trace import Trace
 from harness.workflows.tune.space import recorded_settings
 
@@ -20,7 +22,7 @@ _OPTIONS = (
 
 @dataclass(frozen=True)
 class TorchConf:
-    spec: str
+    spec: Spec
     options: Mapping[str, object]
     """Those that are not at PyTorch's defaults. No recording has confirmed any of them."""
 
@@ -33,17 +35,17 @@ class TorchConf:
         return f"{VARIABLE}={shlex.quote(self.value)}"
 
 
-def is_torch(spec: str) -> bool:
-    return registry.split_spec(spec)[0] == "torch-caching"
+def is_torch(spec: Spec) -> bool:
+    return spec.target == "torch-caching"
 
 
-def torch_conf(spec: str, traces: Sequence[Trace]) -> TorchConf | None:
+def torch_conf(spec: Spec, traces: Sequence[Trace]) -> TorchConf | None:
     """None if the spec leaves an option to recordings that disagree about it."""
-    policy = registry.resolve(spec)
+    policy = Policy(TorchCaching).configured(spec)
     known = policy.parameters()[0]
     found = []
     for trace in traces:
-        given = {**recorded_settings(policy, trace), **policy.arguments}
+        given = policy.as_recorded(recorded_settings(trace)).arguments
         options = {k: given[k] for k in _OPTIONS if k in given and given[k] != known[k].default}
         if "max_split_size_mb" not in options:
             options.pop("max_non_split_rounding_mb", None)  # it has no effect alone

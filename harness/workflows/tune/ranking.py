@@ -5,8 +5,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from allocators import registry
-from allocators.specs.params import split_settings
+from allocators.specs.spec import Spec
 from harness.engine.result import Result
 
 GIVE_BACK = 20
@@ -17,7 +16,7 @@ GIVE_BACK = 20
 class Trial:
     """One setting, with a row for each trace."""
 
-    spec: str
+    spec: Spec
     rows: Sequence[Result]
     unproven: bool = False
     """Whether it started without a recorded heap, and the default does as well when it does too."""
@@ -59,9 +58,8 @@ def ranked(trials: Iterable[Trial], max_calls: int) -> list[Trial]:
     def key(trial: Trial) -> tuple[int, ...]:
         if trial.failure:
             return (1, sum(row.outcome != "ok" for row in trial.rows))
-        settings = split_settings(registry.split_spec(trial.spec)[1])
         excess = max(trial.calls - max_calls, 0)
-        return (0, excess, trial.unproven, trial.memory, trial.calls, len(settings))
+        return (0, excess, trial.unproven, trial.memory, trial.calls, len(trial.spec.settings))
 
     return sorted(trials, key=key)
 
@@ -73,3 +71,10 @@ def frontier(trials: Iterable[Trial]) -> list[Trial]:
         if not found or trial.calls < found[-1].calls:
             found.append(trial)
     return found
+
+
+def saving(trial: Trial | None, default: Trial | None) -> float | None:
+    """The share of the default's memory that a trial does without."""
+    if trial is None or default is None or trial.failure or default.failure:
+        return None
+    return 1 - trial.overhead / default.overhead

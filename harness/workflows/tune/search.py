@@ -1,10 +1,11 @@
 """A best-first walk through one policy's settings. It depends only on the figures."""
 
+from allocators.specs.spec import Spec
 from harness.workflows.tune.ranking import Trial, call_limit, ranked
 from harness.workflows.tune.space import Point, Space
 
 
-class Search:
+class SettingsSearch:
     """Try the default, then again and again the neighbours of the best setting not yet explored.
 
     Given enough trials it reaches every point, so a small space is searched in full.
@@ -15,8 +16,8 @@ class Search:
         self._events = events
         self._max_calls = max_calls
         self._max_trials = max_trials
-        self._asked: dict[str, Point] = {}
-        self._done: dict[str, Trial] = {}
+        self._asked: dict[Spec, Point] = {}
+        self._done: dict[Spec, Trial] = {}
         self._explored: list[Trial] = []
         self.cold_calls = 0
         """The default's calls without the recorded heap, which some settings must build anew."""
@@ -52,7 +53,7 @@ class Search:
         crashed = (any(row.outcome == "error" for row in trial.rows) for trial in self.trials)
         return len(self._done) > 1 and all(crashed)
 
-    def ask(self) -> list[str]:
+    def ask(self) -> list[Spec]:
         """The specs to replay next, or none when the search is over."""
         if not self._asked:
             self._asked[self.space.default] = self.space.start

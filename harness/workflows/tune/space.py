@@ -1,15 +1,20 @@
 """The settings of one policy that are worth a replay."""
 
+import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from allocators import registry
-from allocators.errors import InputError
-from allocators.specs.params import Parameter, spell, split_settings
-from allocators.specs.plugins import BrokenPolicy
+from allocators.crashes import BrokenPolicy
+from allocators.errors import InputError, at
+from allocators.specs.params import Parameter, spell
+from allocators.specs.policy import Policy
+from allocators.specs.spec import Spec
+from harness.execution.executor import Executor, registered_policies
 from harness.traces.trace import Trace
+
+log = logging.getLogger("allocbench")
 
 Point = tuple[int, ...]
 """A position on each axis."""
@@ -26,30 +31,34 @@ class Axis:
 
 @dataclass(frozen=True)
 class Space:
-    typed: str
+    base: Spec
     """The spec as typed. Its settings stay fixed."""
     axes: Sequence[Axis] = ()
     required: bool = False
     """Whether the typed spec lacks a value that the policy cannot do without."""
+    adopts_heap: bool = False
+    online: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.base.typed
 
     @property
     def start(self) -> Point:
         return tuple(axis.start for axis in self.axes)
 
     @property
-    def default(self) -> str:
-        return self.spec(self.start) if self.required else self.typed
+    def default(self) -> Spec:
+        return self.spec(self.start) if self.required else self.base
 
     @property
     def size(self) -> int:
         points = math.prod(len(axis.settings) for axis in self.axes)
-        return points + (self.default != self.spec(self.start))
+        return points if self.default == self.spec(self.start) else points + 1
 
-    def spec(self, point: Point) -> str:
-        chosen = [s for axis, at in zip(self.axes, point, strict=True) if (s := axis.settings[at])]
-        name, fixed = registry.split_spec(self.typed)
-        settings = ",".join([*split_settings(fixed), *chosen])
-        return f"{name}:{settings}" if chosen else self.typed
+    def spec(self, point: Point) -> Spec:
+        chosen = (axis.settings[index] for axis, index in zip(self.axes, point, strict=True))
+        return self.base.with_settings(filter(None, chosen))
 
     def neighbours(self, point: Point) -> Iterator[Point]:
         """The points that differ in one parameter. A long axis is crossed in doubling strides."""
@@ -60,36 +69,47 @@ class Space:
                     yield (*point[:index], there, *point[index + 1 :])
 
 
-def space_of(spec: str, traces: Sequence[Trace]) -> Space:
-    name, settings = registry.split_spec(spec)
+def space_of(spec: Spec, traces: Sequence[Trace], executor: Executor) -> Space:
     try:
-        policy = registry.lookup(name)
+        return _ask(spec, traces, executor)
     except BrokenPolicy:  # reported in its rows
         return Space(spec)
-    fixed = {setting.partition("=")[0].strip() for setting in split_settings(settings)}
-    free = [p for p in policy.parameters()[0].values() if p.about.tune and p.name not in fixed]
-    recorded = [recorded_settings(policy, trace) for trace in traces]
-    try:
-        axes = [_axis(parameter, recorded) for parameter in free]
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
-    space = Space(spec, axes, required=any(parameter.required for parameter in free))
-    registry.resolve(space.default)
+
+
+def online_spaces(traces: Sequence[Trace], executor: Executor) -> list[Space]:
+    spaces = []
+    for spec in registered_policies():
+        try:
+            spaces.append(_ask(spec, traces, executor))
+        except (InputError, BrokenPolicy) as error:
+            log.warning("the plug-in %s is left out: %s", spec, error)
+    return [space for space in spaces if space.online]
+
+
+def recorded_settings(trace: Trace) -> Mapping[str, Any]:
+    return trace.recording.settings if trace.recording else {}
+
+
+def _ask(spec: Spec, traces: Sequence[Trace], executor: Executor) -> Space:
+    return executor.ask(spec, _space, spec, [recorded_settings(trace) for trace in traces])
+
+
+def _space(policy: Policy, spec: Spec, recorded: Sequence[Mapping[str, Any]]) -> Space:
+    """Runs where the policy is loaded."""
+    free = [p for p in policy.parameters()[0].values() if p.about.tune and p.name not in spec.fixed]
+    implied = [policy.as_recorded(settings).arguments for settings in recorded]
+    with at(spec.target):
+        axes = [_axis(parameter, implied) for parameter in free]
+    required = any(parameter.required for parameter in free)
+    space = Space(spec, axes, required, policy.adopts_heap, policy.online)
+    policy.configured(space.default)
     return space
-
-
-def recorded_settings(policy: registry.Policy, trace: Trace) -> Mapping[str, Any]:
-    """What the policy takes from the trace, wherever its spec is silent."""
-    adopts = hasattr(policy.factory, "adopt_heap")
-    return trace.recording.settings if adopts and trace.recording else {}
 
 
 def _axis(parameter: Parameter, recorded: Sequence[Mapping[str, Any]]) -> Axis:
     name = parameter.name
-    try:
+    with at(f"{name}: in its tune values"):
         declared = [(parameter.parse(text), text) for text in map(spell, parameter.about.tune)]
-    except InputError as error:
-        raise InputError(f"{name}: in its tune values, {error}") from None
     implied = [settings.get(name, parameter.default) for settings in recorded]
     usual = [] if parameter.required else [parameter.default, *implied]
     undeclared = [(v, spell(v)) for v in usual if all(v != value for value, _ in declared)]

@@ -1,22 +1,19 @@
 """Searches the settings of some policies over some traces, and recommends one."""
 
-import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from allocators import registry
 from allocators.errors import InputError
-from allocators.specs.plugins import BrokenPolicy
-from harness.engine.job import Job, Settings
+from allocators.specs.spec import Spec
+from harness.engine.conditions import Conditions
+from harness.engine.job import Job
 from harness.engine.result import Result
 from harness.traces.trace import Trace
 from harness.workflows.tune import pytorch
 from harness.workflows.tune.capacity import CapacitySearch
 from harness.workflows.tune.ranking import Trial, ranked
-from harness.workflows.tune.search import Search
-from harness.workflows.tune.space import Space, space_of
-
-log = logging.getLogger("allocbench")
+from harness.workflows.tune.search import SettingsSearch
+from harness.workflows.tune.space import Space
 
 Run = Callable[[list[Job]], Iterable[tuple[int, Result]]]
 """Replays the jobs, and gives each row with its job's index, in any order."""
@@ -28,22 +25,23 @@ class Tuning:
     def __init__(
         self,
         traces: Sequence[Trace],
-        specs: Sequence[str] | None,
-        settings: Settings,
+        spaces: Sequence[Space],
+        conditions: Conditions,
         max_trials: int,
-        max_calls: int | None = None,
+        max_calls: int | None,
+        named: bool,
     ) -> None:
+        """`named` says whether the user chose the policies."""
         if max_trials < 1:
             raise InputError(f"max-trials: {max_trials} is too few; use 1 or more")
         if max_calls is not None and max_calls < 0:
             raise InputError(f"max-calls: {max_calls} is no limit; use 0 or more")
         self.traces = traces
-        self.settings = settings
+        self.conditions = conditions
         self.limit_given = max_calls is not None
-        spaces = [space_of(s, traces) for s in dict.fromkeys(specs)] if specs else _online(traces)
         events = sum(len(trace) + int(trace.lifetimes.freed.sum()) for trace in traces)
-        self._searches = [Search(space, events, max_calls, max_trials) for space in spaces]
-        self._named = bool(specs)
+        self._searches = [SettingsSearch(space, events, max_calls, max_trials) for space in spaces]
+        self._named = named
         self._unfinished: dict[int, Result] = {}
         self.finished = False
         self.capacities: list[CapacitySearch] = []
@@ -62,7 +60,7 @@ class Tuning:
         self.finished = True
 
     @property
-    def searches(self) -> list[Search]:
+    def searches(self) -> list[SettingsSearch]:
         return [search for search in self._searches if search.trials]
 
     @property
@@ -110,11 +108,11 @@ class Tuning:
         return pytorch.torch_conf(best.spec, self.traces) if best else None
 
     @property
-    def _torch_searches(self) -> list[Search]:
-        return [s for s in self.searches if pytorch.is_torch(s.space.typed)]
+    def _torch_searches(self) -> list[SettingsSearch]:
+        return [s for s in self.searches if pytorch.is_torch(s.space.base)]
 
     @property
-    def in_use(self) -> Search | None:
+    def in_use(self) -> SettingsSearch | None:
         """The search of `torch-caching`, if PyTorch's allocator made every trace."""
         if not all(trace.recording and trace.recording.calls for trace in self.traces):
             return None
@@ -122,8 +120,9 @@ class Tuning:
 
     def started_cold(self, trial: Trial) -> bool:
         """Whether it did without a recorded heap that the default took over."""
-        refused = any(row.message.startswith("started cold") for row in trial.rows)
-        return self.cold_default is not None and (refused or not _adopts_heap(trial.spec))
+        refused = any(row.detail.refused_heap for row in trial.rows)
+        heirs = {s.space.base.target for s in self._searches if s.space.adopts_heap}
+        return self.cold_default is not None and (refused or trial.spec.target not in heirs)
 
     def _unproven(self, trial: Trial) -> bool:
         cold = self.cold_default
@@ -131,18 +130,18 @@ class Tuning:
 
     def _start_cold(self, run: Run) -> None:
         """Shedding a heap changes both figures, and that must not pass for a setting's doing."""
-        heir = next((s for s in self._searches if _adopts_heap(s.space.default)), None)
+        heir = next((s for s in self._searches if s.space.adopts_heap), None)
         heaps = any(trace.recording and trace.recording.heap for trace in self.traces)
-        if heir is None or not heaps or self.settings.cold:
+        if heir is None or not heaps or self.conditions.cold:
             return
-        cold = replace(self.settings, cold=True)
-        rows = dict(run([Job(trace, heir.space.default, "sim", cold) for trace in self.traces]))
+        cold = replace(self.conditions, cold=True)
+        rows = dict(run([Job(trace, heir.space.default, cold) for trace in self.traces]))
         trial = Trial(heir.space.default, [row for _, row in sorted(rows.items())])
         if not trial.failure:
             self.cold_default, heir.cold_calls = trial, trial.calls
 
-    def _trials(self, run: Run, specs: Sequence[str]) -> Iterator[tuple[int, Trial]]:
-        jobs = [Job(trace, spec, "sim", self.settings) for spec in specs for trace in self.traces]
+    def _trials(self, run: Run, specs: Sequence[Spec]) -> Iterator[tuple[int, Trial]]:
+        jobs = [Job(trace, spec, self.conditions) for spec in specs for trace in self.traces]
         count = len(self.traces)
         for index, row in run(jobs):
             self._unfinished[index] = row
@@ -153,35 +152,17 @@ class Tuning:
 
     def _find_capacities(self, run: Run, trials: Sequence[Trial]) -> None:
         searches = [
-            (trace, CapacitySearch(trial.rows[index], self.settings.capacity))
+            (trace, CapacitySearch(trial.spec, trial.rows[index], self.conditions.capacity))
             for index, trace in enumerate(self.traces)
             for trial in trials
             if trial.rows[index].outcome == "ok"
         ]
         while asked := [(t, search, c) for t, search in searches for c in search.ask()]:
             jobs = [
-                Job(trace, search.row.allocator, "sim", replace(self.settings, capacity=capacity))
+                Job(trace, search.spec, replace(self.conditions, capacity=capacity))
                 for trace, search, capacity in asked
             ]
             for index, row in run(jobs):
                 _, search, capacity = asked[index]
                 search.tried[capacity] = row
         self.capacities = [search for _, search in searches]
-
-
-def _adopts_heap(spec: str) -> bool:
-    try:
-        return hasattr(registry.lookup(registry.split_spec(spec)[0]).factory, "adopt_heap")
-    except BrokenPolicy:  # reported in its rows
-        return False
-
-
-def _online(traces: Sequence[Trace]) -> list[Space]:
-    spaces = []
-    for name in registry.registered():
-        try:
-            if registry.lookup(name).online:
-                spaces.append(space_of(name, traces))
-        except (InputError, BrokenPolicy) as error:
-            log.warning("the plug-in %s is left out: %s", name, error)
-    return spaces

@@ -1,0 +1,99 @@
+"""A loaded policy: its class, its arguments, and what kind it is."""
+
+import enum
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from allocators.abilities import AdoptsHeap, BlackBox
+from allocators.api import Allocator, Device
+from allocators.errors import at
+from allocators.lifetimes import Lifetimes
+from allocators.online.recorded import Recorded
+from allocators.planned import Planned
+from allocators.specs.params import Parameter, parameters, parse_settings
+from allocators.specs.spec import Spec
+
+
+class PolicyKind(enum.Enum):
+    ONLINE = enum.auto()
+    """Serves any program, through any device, one request at a time."""
+    PLANNER = enum.auto()
+    BLACK_BOX = enum.auto()
+    RECORDED = enum.auto()
+
+
+@dataclass(frozen=True)
+class Policy:
+    """An allocator or planner class with its arguments."""
+
+    factory: Callable[..., Any]
+    arguments: Mapping[str, object] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, factory: Callable[..., Any]) -> Self:
+        """A `functools.partial`'s keywords are arguments, like those of a spec."""
+        if isinstance(factory, functools.partial) and not factory.args:
+            return cls(factory.func, factory.keywords)
+        return cls(factory)
+
+    @property
+    def _class(self) -> object:
+        return getattr(self.factory, "func", self.factory)  # a partial with positional arguments
+
+    def _is_a(self, ability: type) -> bool:
+        return isinstance(self._class, type) and issubclass(self._class, ability)
+
+    @property
+    def kind(self) -> PolicyKind:
+        if self._class is Recorded:
+            return PolicyKind.RECORDED
+        if self._is_a(BlackBox):
+            return PolicyKind.BLACK_BOX
+        if hasattr(self._class, "plan") and not hasattr(self._class, "alloc"):
+            return PolicyKind.PLANNER
+        return PolicyKind.ONLINE
+
+    @property
+    def foresight(self) -> bool:
+        return self.kind is PolicyKind.PLANNER
+
+    @property
+    def online(self) -> bool:
+        return self.kind is PolicyKind.ONLINE
+
+    @property
+    def adopts_heap(self) -> bool:
+        return self._is_a(AdoptsHeap)
+
+    @property
+    def summary(self) -> str:
+        return (inspect.getdoc(self._class) or "").partition("\n")[0]
+
+    def parameters(self) -> tuple[dict[str, Parameter], bool]:
+        return parameters(self.factory, skip=0 if self.foresight else 1)
+
+    def configured(self, spec: Spec) -> Self:
+        """With a spec's settings. A class that was given as it is answers for its own."""
+        if spec.factory is not None and not spec.settings:
+            return self
+        with at(spec):
+            arguments = parse_settings(spec.settings, *self.parameters(), given=self.arguments)
+        return replace(self, arguments=arguments)
+
+    def as_recorded(self, settings: Mapping[str, object]) -> Self:
+        """With a recording's settings wherever it has none of its own, if it takes them."""
+        if not self.adopts_heap:
+            return self
+        known = self.parameters()[0]
+        taken = {key: value for key, value in settings.items() if key in known}
+        return replace(self, arguments={**taken, **self.arguments})
+
+    def build(self, device: Device, lifetimes: Lifetimes) -> Allocator:
+        if self.foresight:
+            plan = self.factory(**self.arguments).plan(lifetimes, device.limits)
+            return Planned(device, lifetimes, plan)
+        allocator: Allocator = self.factory(device, **self.arguments)
+        return allocator

@@ -1,0 +1,38 @@
+"""`allocbench check`."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from harness.cli import options
+from harness.cli.output import run
+from harness.workflows.check import WITHOUT, check
+
+
+@options.replaying(WITHOUT)
+def command(
+    traces: options.Traces = None,
+    allocators: options.Specs = None,
+    baseline: Annotated[
+        Path | None, Option(metavar="FILE", help="By default results/baseline.json.")
+    ] = None,
+    update: Annotated[bool, Option("--update", help="Accept these figures.")] = False,
+    tolerance: Annotated[
+        list[str] | None,
+        Option(
+            metavar="METRIC=AMOUNT",
+            help="Growth to let through, as in peak_reserved_bytes=1%. --update stores it.",
+        ),
+    ] = None,
+    report: options.Report = None,
+    format: options.Format = options.TABLE,
+    **replay: Any,
+) -> None:
+    """Fail if memory or device calls grew since the baseline.
+
+    With no traces or policies named, it measures what the baseline lists.
+    """
+    work = partial(check, traces, allocators, baseline=baseline, update=update, tolerance=tolerance)
+    run(partial(work, **replay), format, report)

@@ -1,0 +1,24 @@
+"""`allocbench explain`."""
+
+from functools import partial
+from typing import Any
+
+from harness.cli import options
+from harness.cli.output import run
+from harness.workflows.explain import explain
+
+
+@options.replaying()
+def command(
+    trace: options.Trace,
+    allocators: options.OptionalSpec = None,
+    report: options.Report = None,
+    format: options.Format = options.TABLE,
+    **replay: Any,
+) -> None:
+    """Say why a policy's peak is what it is, or why it ran out of memory.
+
+    With no -a the trace is replayed as recorded if it has placements, and else through pooled.
+    """
+    allocator = options.only("-a", allocators) if allocators else None
+    run(partial(explain, trace, allocator, **replay), format, report)

@@ -1,0 +1,25 @@
+"""`allocbench history`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from harness.cli import options
+from harness.cli.output import run
+from harness.workflows.history import history
+
+
+def command(
+    repo: options.Repo = Path(),
+    machine: Annotated[
+        str | None, Option(metavar="LABEL", help="Only this machine's results.")
+    ] = None,
+    report: options.Report = None,
+    format: options.Format = options.TABLE,
+) -> None:
+    """Show the regressions and improvements in asv's results.
+
+    CSV and JSON give every value at every commit.
+    """
+    run(lambda progress: history(repo, machine), format, report)

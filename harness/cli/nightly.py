@@ -1,0 +1,44 @@
+"""`allocbench nightly`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from harness.cli import options
+from harness.cli.output import interruptions, say, show
+from harness.workflows.nightly import NO_VALUES, tonight
+from harness.workflows.status import Status
+
+
+def command(
+    machine: Annotated[
+        str, Option(metavar="LABEL", help="The name to file this machine's results under.")
+    ],
+    repo: options.Repo = Path(),
+    last: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            help="Look at the last N commits: by default 30 at first, then all since the oldest.",
+        ),
+    ] = None,
+    retry_failed: Annotated[
+        bool, Option("--retry-failed", help="Measure commits that failed again.")
+    ] = False,
+    timeout: options.Timeout = None,
+    report: options.Report = None,
+    format: options.Format = options.TABLE,
+) -> None:
+    """Measure new commits with asv, and fail on a new regression."""
+    with (
+        interruptions(format),
+        tonight(machine, repo, last, retry_failed, timeout, report, say) as night,
+    ):
+        for problem in night.problems:
+            say(problem)
+        show(night, format)
+    if night.status is Status.NOTHING_MEASURED:
+        say(NO_VALUES)
+    raise typer.Exit(night.status)

@@ -1,0 +1,36 @@
+"""`allocbench record`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from harness.cli.output import say
+from harness.report import text
+from harness.workflows.record import record
+
+
+def command(
+    script: Annotated[str, Argument(metavar="SCRIPT", help="The Python program to run.")],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="FILE", help="A .csv, .csv.gz or .parquet to write.")
+    ],
+    arguments: Annotated[
+        list[str] | None, Argument(metavar="ARGS", help="Passed on to the program.")
+    ] = None,
+    torch: Annotated[bool, Option("--torch", help="Record PyTorch, not pyopencl.")] = False,
+    device: Annotated[
+        str | None,
+        Option(
+            "--device",
+            metavar="DEVICE",
+            help="With --torch: cpu, cuda or cuda:N. By default CUDA if there is one.",
+        ),
+    ] = None,
+) -> None:
+    """Run a pyopencl or PyTorch program and record its allocations."""
+    recorded = record(script, arguments or [], output=output, torch=torch, device=device)
+    if recorded.allocations:
+        say(f"wrote {text.plural(recorded.allocations, 'allocation')} to {output}")
+    raise typer.Exit(recorded.returncode)

@@ -1,0 +1,43 @@
+"""`allocbench replay`."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from harness.cli import options
+from harness.cli.output import progress, say, shown
+from harness.report import text
+from harness.workflows.replay import single_replay
+
+
+@options.replaying()
+def command(
+    trace: options.Trace,
+    allocators: options.Spec,
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Write the plan: offsets in a .csv or .csv.gz, or a TVM graph again in a .json.",
+        ),
+    ] = None,
+    report: options.Report = None,
+    format: options.Format = options.TABLE,
+    **replay: Any,
+) -> None:
+    """Replay one trace through one policy.
+
+    With --format json it also gives the block and offset of every allocation.
+    """
+    allocator = options.only("-a", allocators)
+    done = shown(partial(single_replay, trace, allocator, output, **replay), format, report)
+    with progress(f"writing {output}"):
+        nbytes = done.write_plan()
+    if nbytes is not None:
+        say(f"wrote a plan of {text.size(nbytes)} to {output}")
+    raise typer.Exit(done.status)

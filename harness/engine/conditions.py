@@ -1,0 +1,70 @@
+"""The options of a replay."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Self, TypedDict, Unpack
+
+from allocators.api import Device
+from allocators.errors import InputError, at
+from allocators.parts.units import parse_size
+from harness.graphs.dims import DimValues, parse_dims
+from harness.traces.trace import Trace
+
+Size = int | str
+
+
+class ConditionOptions(TypedDict, total=False):
+    """`Conditions` as people give them."""
+
+    device: str | Device
+    capacity: Size | None
+    cold: bool
+    flatten_images: Size | None
+    dims: DimValues | Iterable[str] | None
+    repeats: int | None
+    budget: Size | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conditions:
+    device: str | Device = "sim"
+    capacity: int | None = None
+    cold: bool = False
+    """Whether to withhold a recorded heap from the policies that could take it over."""
+    flatten_images: int | None = None
+    """The row pitch at which images become buffers."""
+    dims: DimValues = field(default_factory=dict, hash=False)
+    repeats: int | None = None
+    budget: int | None = None
+    """For real devices only; None takes the device's default."""
+
+    @classmethod
+    def parse(cls, **options: Unpack[ConditionOptions]) -> Self:
+        given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
+        for name in ("capacity", "flatten_images", "budget"):
+            given[name] = optional_size(name, given.get(name))
+        dims = given.get("dims", {})
+        if not isinstance(dims, Mapping):
+            given["dims"] = parse_dims([dims] if isinstance(dims, str) else dims)
+        if given.get("repeats", 1) < 1:
+            raise InputError(f"repeats: {given['repeats']} is too few; use 1 or more")
+        return cls(**given)
+
+    @property
+    def defining(self) -> dict[str, Any]:
+        """Those of `DEFINING` that are set. They make a row another row."""
+        values = {name: getattr(self, name) for name in DEFINING}
+        return {name: value for name, value in values.items() if value != getattr(Conditions, name)}
+
+    def prepare(self, trace: Trace) -> Trace:
+        """The trace as a policy is to see it."""
+        return trace if self.flatten_images is None else trace.flatten_images(self.flatten_images)
+
+
+DEFINING = [f.name for f in fields(Conditions) if f.name not in ("dims", "repeats", "budget")]
+"""A trace's name carries its dimensions, and the other two change no figure of an `ok` row."""
+
+
+def optional_size(name: str, size: Size | None) -> int | None:
+    with at(name.replace("_", "-")):
+        return None if size is None else parse_size(size)

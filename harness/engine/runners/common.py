@@ -1,0 +1,37 @@
+"""What every runner needs: who may watch a replay, and how its end is worded."""
+
+from typing import Protocol
+
+from allocators.api import Placement, Request
+from allocators.crashes import crash_site, describe_crash, message_of
+from allocators.errors import OutOfMemory, Unsupported
+from harness.engine.log import Stop
+from harness.traces.events import EventKind
+from harness.traces.trace import Trace
+
+
+class Observer(Protocol):
+    """Sees each placement at both ends of its life."""
+
+    def allocated(self, row: int, request: Request, placement: Placement) -> None: ...
+
+    def freeing(self, row: int) -> None: ...
+
+    def finish(self) -> None: ...
+
+
+def describe_event(trace: Trace, event: int) -> str:
+    kind, row = EventKind(trace.events.kind[event]), int(trace.events.row[event])
+    if kind is EventKind.ALLOC:
+        return f"{trace.describe(row)} of {trace.lifetimes.request(row)}"
+    if kind is EventKind.FREE:
+        return f"the free of {trace.describe(row)}"
+    return f"the {kind.name.lower()} at event {event}"
+
+
+def classify(error: BaseException, place: str, event: int) -> Stop:
+    if isinstance(error, OutOfMemory):
+        return Stop("oom", place + (message_of(error) or "out of memory"), event)
+    if isinstance(error, Unsupported):
+        return Stop("unsupported", place + (message_of(error) or "not supported"), event)
+    return Stop("error", place + describe_crash(error), event, crash_site(error))

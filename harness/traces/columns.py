@@ -1,0 +1,99 @@
+"""What a trace knows beside its lifetimes. No policy sees it, and no digest covers it.
+
+A new column is an entry in `COLUMNS` and a member of `Feature`. The builder, `take`,
+`without_names`, Parquet and the warnings of loss then handle it, and a reader fills it in.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from allocators.lifetimes import Codes, Ints
+from harness.traces.features import Feature
+
+Data = TypeVar("Data")
+
+
+class Interned(NamedTuple):
+    """Texts that rows share: each row's index into `values`."""
+
+    codes: Codes
+    values: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Column(ABC, Generic[Data]):
+    name: str
+    """In `Trace.columns`, in `TraceBuilder.alloc` and in Parquet."""
+    feature: Feature
+    shareable: bool = False
+    """Whether it gives away nothing about the program, so that `without_names` may keep it."""
+
+    @abstractmethod
+    def blank(self, rows: int) -> Data:
+        """What a trace without this column reads as."""
+
+    @abstractmethod
+    def is_blank(self, data: Data) -> bool:
+        """Whether a file without this column would lose nothing."""
+
+    @abstractmethod
+    def take(self, data: Data, rows: Ints) -> Data:
+        """The column of a trace with only these rows."""
+
+
+@dataclass(frozen=True)
+class TextColumn(Column[Interned]):
+    """A text for each row, empty where it is unknown."""
+
+    def blank(self, rows: int) -> Interned:
+        return Interned(np.broadcast_to(np.int32(0), rows), ("",))
+
+    def is_blank(self, data: Interned) -> bool:
+        used = np.zeros(len(data.values), np.bool_)
+        used[data.codes] = True
+        return not any(data.values[code] for code in np.flatnonzero(used).data)
+
+    def take(self, data: Interned, rows: Ints) -> Interned:
+        return Interned(data.codes[rows], data.values)
+
+
+@dataclass(frozen=True)
+class IntegerColumn(Column[Ints]):
+    """A number for each row."""
+
+    unknown: int = -1
+
+    def blank(self, rows: int) -> Ints:
+        return np.broadcast_to(np.int64(self.unknown), rows)
+
+    def is_blank(self, data: Ints) -> bool:
+        return bool(np.all(data == self.unknown))
+
+    def take(self, data: Ints, rows: Ints) -> Ints:
+        return data[rows]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordsColumn(Column[tuple[Any, ...]]):
+    """Any number of records about the run as a whole. They do not hold for a part of its rows."""
+
+    record: type
+    """A dataclass or a named tuple, whose annotations are its schema in a file."""
+
+    def blank(self, rows: int) -> tuple[Any, ...]:
+        return ()
+
+    def is_blank(self, data: tuple[Any, ...]) -> bool:
+        return not data
+
+    def take(self, data: tuple[Any, ...], rows: Ints) -> tuple[Any, ...]:
+        return ()
+
+
+LABEL = TextColumn("label", Feature.LABELS)
+
+COLUMNS: dict[str, Column[Any]] = {column.name: column for column in (LABEL,)}

@@ -1,0 +1,19 @@
+"""What a trace may hold beyond sizes and their order, and so what a format may lose."""
+
+from enum import StrEnum
+
+
+class Feature(StrEnum):
+    """Each value is the name that a warning gives."""
+
+    LABELS = "labels"
+    NEVER_FREED = "never-freed allocations"
+    ALIGNMENT = "alignment"
+    IMAGES = "images"
+    SCOPES = "scopes"
+    STREAMS = "streams"
+    TRIMS = "trims"
+    OVERWRITES = "in-place overwrites"
+    PLACEMENTS = "recorded placements"
+    HEAP = "starting heap"
+    SETTINGS = "allocator settings"

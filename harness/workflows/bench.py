@@ -1,0 +1,94 @@
+"""What every workflow that replays begins with: its options, its traces and an executor."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from allocators.errors import InputError
+from allocators.specs.spec import Spec, SpecLike
+from harness.engine.conditions import ConditionOptions, Conditions
+from harness.execution.executor import ExecutionOptions, Executor
+from harness.loading import TraceLike, load, load_all
+from harness.traces.trace import Trace
+from harness.workflows.answer import Place, check_report
+
+T = TypeVar("T")
+
+Progress = Callable[[str], None]
+"""Is told what is being done, now and then."""
+
+Traces = TraceLike | Iterable[TraceLike]
+Specs = SpecLike | Iterable[SpecLike]
+
+
+class Options(ConditionOptions, ExecutionOptions, total=False):
+    report: Place | None
+    progress: Progress
+
+
+def quiet(doing: str) -> None:
+    """The `Progress` of a caller who asked for none."""
+
+
+def listed(given: T | Iterable[T] | None) -> list[T]:
+    """Where a list is taken, one item will do."""
+    if given is None:
+        return []
+    if isinstance(given, str | os.PathLike | Mapping | type) or not isinstance(given, Iterable):
+        return [given]  # type: ignore[list-item]
+    return list(given)
+
+
+def parse_specs(specs: Specs | None) -> list[Spec]:
+    given: list[SpecLike] = listed(specs)
+    return [Spec.parse(spec) for spec in given]
+
+
+class Bench:
+    """Its executor lasts until the `with` block ends."""
+
+    def __init__(
+        self,
+        options: Options,
+        without: Sequence[str] = (),
+        *,
+        in_process: bool = False,
+        folder: Path | None = None,
+    ) -> None:
+        """`without` names the options that make no sense for the workflow."""
+        given: dict[str, Any] = dict(options)
+        for name in given:
+            if name in without or name not in Options.__optional_keys__:
+                raise TypeError(f"unexpected keyword argument {name!r}")
+        self.doing = options.get("progress") or quiet
+        self.report = options.get("report")
+        self.conditions = Conditions.parse(**_among(given, ConditionOptions))
+        check_report(self.report)
+        execution = _among(given, ExecutionOptions)
+        self.executor = Executor(**execution, in_process=in_process, folder=folder)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.executor.__exit__()
+
+    def load(self, source: TraceLike) -> Trace:
+        """One trace, as its file has it."""
+        self.doing("reading the trace")
+        return load(source, self.conditions.dims)
+
+    def trace(self, source: TraceLike) -> Trace:
+        return self.conditions.prepare(self.load(source))
+
+    def traces(self, sources: Traces) -> list[Trace]:
+        self.doing("reading the traces")
+        loaded = load_all(listed(sources), self.conditions.dims)
+        if not loaded:
+            raise InputError("no trace is given; name one or more")
+        return [self.conditions.prepare(trace) for trace in loaded]
+
+
+def _among(options: Mapping[str, Any], group: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name in group.__optional_keys__}

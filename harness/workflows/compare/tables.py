@@ -1,0 +1,136 @@
+"""The tables of a comparison."""
+
+from collections.abc import Mapping, Sequence
+
+from harness.engine.result import Result
+from harness.report import cells, text
+from harness.report.cells import Cell, Quantity, Unit
+from harness.report.document import Table, Tone
+from harness.workflows.compare import ranking
+
+SPLIT = {
+    "live": "requested by the program",
+    "internal": "granted beyond the request",
+    "external": "gaps in occupied blocks",
+    "cached": "idle blocks",
+    "transient": "held only during one event",
+}
+TONES = {
+    "ok": Tone.PLAIN,
+    "unsupported": Tone.FAINT,
+    "oom": Tone.WARNING,
+    "invalid": Tone.FAULT,
+    "error": Tone.FAULT,
+}
+_MARKS = {
+    "best": ("*", "best: least reserved, then fewest calls"),
+    "best reuse": ("+", "best that reuses blocks"),
+    "foresight": ("f", "had foresight"),
+}
+
+
+def waste_parts(rows: Sequence[Result]) -> list[str]:
+    """The kinds of waste to show. Transient bytes are rare, so they appear only when present."""
+    parts = ["internal", "external", "cached"]
+    return [*parts, "transient"] if any(row.transient_bytes for row in rows) else parts
+
+
+def _figures(row: Result, parts: Sequence[str]) -> dict[str, Cell]:
+    """A row's figures, by column."""
+    time = cells.duration(row.seconds)
+    if row.seconds and row.seconds_max and row.seconds_min and (row.repeats or 0) > 1:
+        spread = (row.seconds_max - row.seconds_min) / 2 / row.seconds
+        time = time._replace(shown=f"{time} \u00b1{spread:.0%}")
+    return {
+        "reserved": cells.size(row.peak_reserved_bytes),
+        "of live": cells.ratio(None if row.fragmentation is None else row.fragmentation + 1),
+        "of plan": cells.ratio(None if row.over_best_plan is None else row.over_best_plan + 1),
+        **{part: cells.size(getattr(row, f"{part}_bytes")) for part in parts},
+        "calls": cells.count(row.device_calls),
+        "time": time,
+    }
+
+
+def caption(row: Result) -> str:
+    """What a row says about its trace."""
+    images = f" ({text.plural(row.images, 'image')})" if row.images else ""
+    live = text.size(row.peak_live_bytes)
+    plan = f", best plan {text.size(row.best_plan_bytes)}" if row.best_plan else ""
+    return f"{text.plural(row.allocations, 'allocation')}{images}, peak live {live}{plan}"
+
+
+def trace_table(group: Sequence[Result], parts: Sequence[str]) -> Table:
+    """One trace's rows, where there is room for words."""
+    body = [
+        [
+            row.allocator,
+            row.outcome,
+            *_figures(row, parts).values(),
+            ", ".join(filter(None, [*notes, row.message])),
+        ]
+        for row, notes in zip(group, ranking.notes(group), strict=True)
+    ]
+    return Table(["policy", "outcome", *_figures(group[0], parts), "notes"], body)
+
+
+def marked_table(group: Sequence[Result], parts: Sequence[str]) -> Table:
+    """One trace's rows, with the marks that `legend` explains."""
+    body, tones = [], []
+    for row, notes in zip(group, ranking.notes(group), strict=True):
+        figures = _figures(row, parts)
+        if row.outcome != "ok":
+            column = "reserved" if row.peak_reserved_bytes is None else "of live"
+            figures[column] = Quantity(None, Unit.BYTES, row.outcome)
+        marks = "".join(_MARKS[note][0] for note in notes)
+        body.append([marks.rjust(2), row.allocator, *figures.values()])
+        tones.append(Tone.STRONG if set(notes) - {"foresight"} else TONES[row.outcome])
+    return Table(["", "policy", *_figures(group[0], parts)], body, tones=tones, in_series=True)
+
+
+def legend(rows: Sequence[Result]) -> list[str]:
+    groups = ranking.by_trace(rows)
+    used = {note for group in groups for notes in ranking.notes(group) for note in notes}
+    lines = [
+        "   ".join(" ".join(_MARKS[note]) for note in _MARKS if note in used),
+        "of live: over the lower bound   of plan: over the best static plan found",
+        "   ".join(f"{part}: {SPLIT[part]}" for part in waste_parts(rows)),
+    ]
+    return [line for line in lines if line]
+
+
+def ranking_table(rows: Sequence[Result]) -> Table:
+    """The policies over one device's rows, best first."""
+    total = len({row.trace for row in rows})
+    mixed = len({row.images > 0 for row in rows}) > 1
+    kinds = {"flat traces": False, "texture traces": True} if mixed else {}
+    header = ["policy", "traces served", "reserved / live", *kinds]
+    header += ["reserved / best plan", "calls per allocation"]
+    body: list[list[Cell]] = []
+    for standing in ranking.rank(rows):
+        calls = standing.calls_per_allocation
+        body.append(
+            [
+                f"{standing.allocator} (foresight)" if standing.foresight else standing.allocator,
+                cells.part(len(standing.rows), total),
+                *(cells.ratio(standing.overhead(kind)) for kind in (None, *kinds.values())),
+                cells.ratio(standing.of_best_plan),
+                Quantity(calls, Unit.RATIO, f"{calls:.3f}" if calls else text.UNKNOWN),
+            ]
+        )
+    return Table(header, body)
+
+
+def heat_table(rows: Sequence[Result], headings: Mapping[str, str]) -> Table:
+    """Each trace against each policy, from one device's rows."""
+    policies = [standing.allocator for standing in ranking.rank(rows)]
+    body: list[list[Cell]] = []
+    for group in ranking.by_trace(rows):
+        found = {row.allocator: _overhead(row) for row in group}
+        body.append([group[0].trace, *(found.get(spec, cells.ratio(None)) for spec in policies)])
+    return Table(["trace", *(headings[spec] for spec in policies)], body, shaded=True)
+
+
+def _overhead(row: Result) -> Quantity:
+    if row.outcome != "ok":
+        return Quantity(None, Unit.RATIO, row.outcome)
+    return cells.ratio(ranking.overhead(row))

@@ -1,0 +1,62 @@
+"""`record`: run a program, and keep its allocations."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from allocators.errors import InputError
+from harness.record.script import run
+from harness.record.session import RecordingSession
+from harness.report import text
+from harness.report.document import Document, Medium, Sentence
+from harness.workflows.answer import Answer, Place, Record
+from harness.workflows.status import Status
+
+
+@dataclass(frozen=True, repr=False)
+class RecordedRun(Answer):
+    output: Path
+    allocations: int
+    """Zero if the program failed before it made any, and then nothing was written."""
+    returncode: int
+    """The program's own status, as a shell would give it."""
+
+    _STEM = "record"
+
+    @property
+    def status(self) -> Status:
+        return Status.CRASHED if self.returncode else Status.DONE
+
+    def _json(self) -> Record:
+        return {**vars(self), "output": str(self.output)}
+
+    def _records(self) -> list[Record]:
+        return [self._json()]
+
+    def document(self, medium: Medium) -> Document:
+        findings = [
+            Sentence(f"Wrote {text.plural(self.allocations, 'allocation')} to {self.output}.")
+        ]
+        if self.returncode:
+            findings.append(Sentence(f"The program ended with status {self.returncode}."))
+        return Document("recording", findings if self.allocations else findings[1:])
+
+
+def record(
+    script: Place,
+    arguments: Sequence[str] = (),
+    *,
+    output: Place,
+    torch: bool = False,
+    device: str | None = None,
+) -> RecordedRun:
+    """Run a pyopencl program, or with `torch` a PyTorch one, in a process of its own."""
+    if not os.access(script, os.R_OK) or not Path(script).is_file():
+        raise InputError(f"{script}: no such script; name a readable Python file, without `python`")
+    if device is not None and not torch:
+        raise InputError("--device chooses among PyTorch's devices; add --torch, or leave it out")
+    session = RecordingSession(output, torch, device)
+    words = [arguments] if isinstance(arguments, str) else map(str, arguments)
+    returncode = run([os.fspath(script), *words], session.raw, torch, device)
+    return RecordedRun(Path(output), session.finish(failed=returncode != 0), returncode)

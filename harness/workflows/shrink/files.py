@@ -1,0 +1,154 @@
+"""What `shrink` writes: the trace, a pytest file beside it, and perhaps a case."""
+
+import logging
+import re
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from allocators.errors import InputError
+from allocators.specs.spec import Spec
+from harness import formats
+from harness.engine.conditions import Conditions
+from harness.formats.cases import write_case
+from harness.loading import load
+from harness.system.files import check_output, check_unedited, sealed, write_text
+from harness.traces.features import Feature
+from harness.traces.trace import Trace
+from harness.workflows.answer import Place
+from harness.workflows.shrink.problem import Evidence, Problem
+
+log = logging.getLogger("allocbench")
+
+_CASE_FIGURES = ("peak_live_bytes", "peak_reserved_bytes", "final_reserved_bytes")
+_IN_THE_TRACE = ("flatten_images", "cold")
+"""The conditions that the written trace has built in."""
+
+_TEST = '''\
+from pathlib import Path
+
+import pytest
+
+from allocbench import replay
+
+HERE = Path(__file__).parent
+TRACE = HERE / {trace!r}
+
+
+def has_the_problem():
+{body}
+
+
+def test_reproduces():
+    """Delete this once the problem is mended."""
+    assert has_the_problem()
+
+
+@pytest.mark.xfail(strict=True, reason="not mended yet; remove this mark when it is")
+def test_is_mended():
+    assert not has_the_problem()
+'''
+
+
+@dataclass(frozen=True)
+class Reproducer:
+    trace: Path
+    test: Path | None
+    """None where a policy or the device is an object, which no file can name."""
+    case: Path | None
+    problem: Problem
+    conditions: Conditions
+    timeout: float | None
+
+    @classmethod
+    def checked(
+        cls,
+        output: Place,
+        case: Place | None,
+        problem: Problem,
+        conditions: Conditions,
+        timeout: float | None,
+        source: Path | None,
+    ) -> Self:
+        """Refuse whatever can be refused before the work."""
+        trace = Path(output)
+        formats.writer_for(trace)
+        check_output(trace, trace=source)
+        if not isinstance(conditions.device, str) or any(spec.factory for spec in problem.specs):
+            if case is not None:
+                raise InputError(f"{case}: a case names its policies; give them as file.py::Class")
+            log.warning("no test is written, since it could not name a class or a device object")
+            return cls(trace, None, None, problem, conditions, timeout)
+        if case is not None:
+            case = Path(case)
+            if case.suffix != ".toml":
+                raise InputError(f"{case}: a folder of cases would skip that name; end it in .toml")
+            if conditions.device != "sim":
+                raise InputError(f"{case}: a case is replayed on sim; leave out --device or --case")
+            check_output(case)
+            check_unedited(case, "delete it, or choose another --case")
+        stem = re.sub(r"\W", "_", trace.name.partition(".")[0], flags=re.ASCII)
+        test = trace.with_name(f"test_{stem}.py")
+        check_unedited(test, "delete it, or choose another -o")
+        return cls(trace, test, case, problem, conditions, timeout)
+
+    @property
+    def paths(self) -> list[Path]:
+        return [path for path in (self.trace, self.test, self.case) if path]
+
+    def write(self, trace: Trace, confirm: Callable[[Trace], Evidence]) -> Evidence:
+        """`confirm` is shown the trace as it reads back, before any file is replaced."""
+        # Of the two kinds of CSV, only that of lifetimes has room for overwrites.
+        lost = trace.features - formats.writer_for(self.trace).keeps
+        lifetimes = Feature.OVERWRITES in lost
+        write = formats.writer_for(self.trace, lifetimes=lifetimes).write
+        assert write is not None
+        with tempfile.TemporaryDirectory() as folder:
+            write(trace, draft := Path(folder, self.trace.name))
+            evidence = confirm(load(draft))
+        formats.save(trace, self.trace, lifetimes=lifetimes)
+        if self.test:
+            write_text(self.test, self._test_source())
+        if self.case:
+            self._write_case(self.case, evidence)
+        return evidence
+
+    def _write_case(self, path: Path, evidence: Evidence) -> None:
+        sides = {}
+        for side, spec, row in zip(
+            ("failing", "mended"), self.problem.specs, evidence, strict=False
+        ):
+            figures = {name: n for name in _CASE_FIGURES if (n := getattr(row, name)) is not None}
+            assert row is not None
+            sides[side] = spec.relative_to(path.parent).typed, row.outcome, figures
+        write_case(path, self.trace, sides, self.conditions.capacity, f"{self.problem}.")
+
+    def _test_source(self) -> str:
+        problem = self.problem
+        lines = [f"bad = {self._call(problem.bad)}"]
+        if problem.good:
+            lines.append(f"good = {self._call(problem.good)}")
+            lines.append('assert good.outcome == "ok", good.message')
+        if problem.outcome:
+            lines.append(f'return bad.outcome == "{problem.outcome}"')
+        else:
+            lines += [
+                'assert bad.outcome == "ok", bad.message',
+                "more, less = bad.peak_reserved_bytes, good.peak_reserved_bytes",
+                f"return more >= {problem.ratio or 1!r} * less "
+                f"and more - less >= {max(problem.min_excess or 0, 1)}",
+            ]
+        body = "\n".join(f"    {line}" for line in lines)
+        return sealed(_TEST.format(trace=self.trace.name, body=body))
+
+    def _call(self, spec: Spec) -> str:
+        written = repr(spec.typed)
+        if spec.file:
+            written = f"str(HERE) + {'/' + spec.relative_to(self.trace.parent).typed!r}"
+        options = {k: v for k, v in self.conditions.defining.items() if k not in _IN_THE_TRACE}
+        if self.problem.outcome == "error":  # the crash may take its process with it
+            options |= {"timeout": self.timeout} if self.timeout else {"in_process": False}
+        keywords = "".join(f", {name}={value!r}" for name, value in options.items())
+        return f"replay(TRACE, {written}{keywords})"

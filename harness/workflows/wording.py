@@ -1,0 +1,23 @@
+"""What several results say alike."""
+
+from collections.abc import Sequence
+
+from harness.engine.conditions import Conditions
+from harness.report import text
+
+
+def under(conditions: Conditions) -> str:
+    """What a page adds to a sentence about the options that were set."""
+    clauses = []
+    if conditions.capacity is not None:
+        clauses.append(f", with a capacity of {text.size(conditions.capacity)}")
+    if conditions.flatten_images is not None:
+        clauses.append(f", with images flattened to a pitch of {conditions.flatten_images}")
+    if conditions.cold:
+        clauses.append(", from a cold start")
+    return "".join(clauses)
+
+
+def some_of(names: Sequence[str], most: int = 3) -> str:
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown

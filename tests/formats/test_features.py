@@ -1,0 +1,129 @@
+"""What each format keeps, and what it says of the rest."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from allocators import InputError, Request
+from allocators.abilities import Segment
+from allocators.planned import Plan
+from allocators.recording import Recording
+from harness import Trace, load
+from harness.formats import FORMATS, save, writer_for
+from harness.traces.digest import digest
+from harness.traces.features import Feature
+from tests.support import DATA, image
+
+WRITTEN = [(format, ending) for format in FORMATS if format.write for ending in format.endings]
+
+
+def with_every_feature():
+    rows = [
+        (0, 2, Request(512, alignment=64)),
+        (1, 4, Request(512, stream=1)),
+        (2, None, Request(8, scope="global.vtcm")),
+        (3, 5, image(2, 2)),
+    ]
+    trace = Trace.from_rows(rows, labels=["a", "", "b", "a"], trims=[3], overwrites=[(1, 0, 0)])
+    plan = Plan([Request(512), rows[2][2], rows[3][2]], [0, 0, 1, 2], [0] * 4)
+    heap = (Segment(512, 0, True, None, [[0, 512]]),)
+    return replace(trace, recording=Recording(plan, (), heap, {"expandable_segments": True}))
+
+
+def of_forms(field):
+    return lambda t: [getattr(t.lifetimes.forms[code], field) for code in t.lifetimes.form]
+
+
+VALUES = {
+    Feature.LABELS: lambda t: [t.labels[code] for code in t.label],
+    Feature.NEVER_FREED: lambda t: t.lifetimes.freed.tolist(),
+    Feature.ALIGNMENT: of_forms("alignment"),
+    Feature.IMAGES: of_forms("image"),
+    Feature.SCOPES: of_forms("scope"),
+    Feature.STREAMS: of_forms("stream"),
+    Feature.TRIMS: lambda t: t.events.kind.tolist(),
+    Feature.OVERWRITES: lambda t: [(o, t.lifetimes.permits(o)) for o in t.lifetimes.overwrites],
+    Feature.PLACEMENTS: lambda t: (t.recording.plan.blocks, list(t.recording.plan.block)),
+    Feature.HEAP: lambda t: t.recording.heap,
+    Feature.SETTINGS: lambda t: t.recording.settings,
+}
+
+
+def test_the_sample_has_every_feature_and_a_plain_trace_none():
+    assert with_every_feature().features == set(Feature) == set(VALUES)
+    assert Trace.from_rows([(0, 1, 8)], labels=[""]).features == set()
+
+
+@pytest.mark.parametrize("feature", Feature)
+@pytest.mark.parametrize(
+    ("format", "ending"), WRITTEN, ids=[format.name + ending for format, ending in WRITTEN]
+)
+def test_a_feature_survives_or_is_named_in_a_warning(format, ending, feature, tmp_path, caplog):
+    trace, path = with_every_feature(), tmp_path / f"t{ending}"
+
+    save(trace, str(path), lifetimes=format.lifetimes)
+
+    again, warned = load(path), feature in " ".join(caplog.messages).replace(str(path), "")
+    survived = feature in again.features and VALUES[feature](again) == VALUES[feature](trace)
+    assert again.facts["format"] == format.name
+    assert (survived, warned) == (feature in format.keeps, feature not in format.keeps)
+
+
+def test_features_are_those_of_the_rows_that_are_left():
+    assert with_every_feature().take([1]).features == {Feature.STREAMS, Feature.TRIMS}
+
+
+def test_convert_to_lifetimes_names_labels_and_what_was_never_freed(write, cli):
+    write("t.csv", "op,id,size,label\nalloc,a,4096,weights\n")
+
+    run = cli("convert", "t.csv", "l.csv", "--lifetimes")
+
+    assert "has no labels, never-freed allocations;" in run.err
+
+
+def test_a_lifetime_csv_keeps_overwrites_and_their_times(tmp_path, caplog):
+    trace = load(DATA / "megengine" / "inplace_50.csv")
+
+    save(trace, tmp_path / "t.csv", lifetimes=True)
+
+    assert (digest(load(tmp_path / "t.csv")), caplog.text) == (digest(trace), "")
+
+
+@pytest.mark.parametrize("ids", [["a", "a"], ["", ""], ["1", "1.0"], ["#a", "#b"], ["a", " a"]])
+def test_overwrites_find_their_rows_whatever_the_ids(tmp_path, ids):
+    trace = Trace.from_rows([(0, 2, 8), (1, 3, 8)], ids=ids, overwrites=[(1, 0, 0)])
+
+    save(trace, tmp_path / "t.csv", lifetimes=True)
+
+    assert load(tmp_path / "t.csv").lifetimes.overwrites == ((1, 0, 0),)
+
+
+def test_a_replaced_file_takes_its_overwrites_with_it(tmp_path):
+    rows, path = [(0, 2, 8), (1, 3, 8)], tmp_path / "t.csv"
+    save(Trace.from_rows(rows, overwrites=[(1, 0, 0)]), path, lifetimes=True)
+
+    save(Trace.from_rows(rows), path, lifetimes=True)
+
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.tsv"])
+def test_the_overwrites_of_another_trace_are_left_alone(write, name):
+    write("t.overwrites.csv", "writer,overwritten\nb,a\n")
+    trace = load(write(name, "id,lower,upper,size\na,0,2,8\nb,1,3,8\n"))
+    write("t.csv.gz", "before")
+
+    with pytest.raises(InputError, match="would be read with it"):
+        save(trace.without_names(), "t.csv.gz", lifetimes=True)
+
+    assert Path("t.overwrites.csv").read_text() == "writer,overwritten\nb,a\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "lifetimes", "endings"),
+    [("t.txt", False, ".csv, .csv.gz or .parquet"), ("t.parquet", True, ".csv or .csv.gz")],
+)
+def test_a_name_that_asks_for_no_format_is_refused(name, lifetimes, endings):
+    with pytest.raises(InputError, match=f"{name}: no format by that name; end it in {endings}$"):
+        writer_for(name, lifetimes=lifetimes)

@@ -1,0 +1,211 @@
+"""The values of each chart, and that each kind can be drawn."""
+
+import subprocess
+import sys
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import get_args
+from xml.etree import ElementTree
+
+import pandas as pd
+import pytest
+
+from harness import Trace, replay
+from harness.engine.heap import Heap
+from harness.report.plots import as_png, as_svg, draw
+from harness.report.series import Chart, ImageTile, SeriesName, SettingPoint, StepMark
+from harness.workflows.compare import charts as compare
+from harness.workflows.explain import charts as explain
+from harness.workflows.graph import charts as graph
+from harness.workflows.history import charts as history
+from harness.workflows.history.frame import COLUMNS
+from harness.workflows.history.steps import find_steps
+from harness.workflows.tune import charts as tune
+from harness.workflows.tune.ranking import Trial
+from tests.support import ROOT, events
+
+FLAT = events("+a 4096, -a, +b 8000, -b")
+TEXTURES = events("+a 8x6, -a, +b 6x8")
+
+
+def compared(trace, *specs):
+    rows = [replay(trace, spec) for spec in specs]
+    return rows, compare.series_names(rows)
+
+
+def commits(*values):
+    """A history of peaks, in which None is a commit that failed."""
+    benchmark = ("t.track_peak_bytes", "t", "peak_bytes", "pooled", "1", "bytes")
+    rows = [
+        ("lab", "env", n, f"c{n}", 0, "subject", *benchmark, "ok" if value else "failed", value)
+        for n, value in enumerate(values)
+    ]
+    frame = pd.DataFrame(rows, columns=COLUMNS)
+    return frame, find_steps(frame)
+
+
+def tuned(trace, *specs):
+    """One search, which tried these settings and recommends the first."""
+    trials = [Trial(spec, [replay(trace, spec)]) for spec in specs]
+    search = SimpleNamespace(space=SimpleNamespace(name="pooled"), trials=trials, best=trials[0])
+    return SimpleNamespace(
+        traces=[trace],
+        searches=[search],
+        trials=trials,
+        recommended=trials[0],
+        default=trials[-1],
+        max_calls=2,
+    )
+
+
+def steps(*named_bytes):
+    return [{"name": name, "backend": None, "used_memory_bytes": n} for name, n in named_bytes]
+
+
+def test_the_overview_ranks_and_says_who_had_foresight_and_who_served_less():
+    chart = compare.overview(*compared(TEXTURES, "greedy", "pooled", "naive"))
+
+    assert chart.policies == (
+        SeriesName(2, "naive"),
+        SeriesName(1, "pooled"),
+        SeriesName(0, "greedy\u00a0\u2020 (0 of 1 traces)"),
+    )
+    assert chart.panels[0].values == pytest.approx((1, 2, None))
+    assert chart.panels[0].labels == ("1.00x", "2.00x", "")
+
+
+def test_a_timeline_has_the_bytes_after_each_event():
+    chart = compare.timeline(*compared(FLAT, "pooled"))
+
+    assert chart.event_edges.tolist() == [0, 1, 2, 3, 4]
+    assert chart.live_bytes.tolist() == [4096, 0, 8000, 0]
+    assert chart.lines[0].reserved_bytes.tolist() == [4096, 4096, 12288, 12288]
+
+
+def test_a_split_has_the_parts_of_a_peak_or_says_why_not():
+    (served,) = compare.split(*compared(FLAT, "pooled")).bars
+    (declined,) = compare.split(*compared(TEXTURES, "tlsf")).bars
+
+    parts = {"live": 8000, "internal": 192, "external": 0, "cached": 4096, "transient": 0}
+    assert (served.part_bytes, served.label) == (parts, "12.0 KiB")
+    assert (declined.part_bytes, declined.label) == ({}, "unsupported")
+
+
+def test_the_trade_off_has_a_point_for_each_trace_served():
+    (cloud,) = compare.trade_off(*compared(TEXTURES, "tlsf", "pooled")).clouds
+
+    assert (cloud.policy.name, cloud.calls_per_allocation, cloud.overheads) == (
+        "pooled",
+        (1,),
+        (2,),
+    )
+
+
+def test_a_thinned_heap_shows_a_peak_that_lasts_one_event(monkeypatch):
+    monkeypatch.setattr(explain, "_MOST_SHAPES", 50)
+    rows = [(2 * n, 2 * n + 80, 100) for n in range(2000)] + [(2001, 2002, 500)]
+    trace = Trace.from_rows(rows)
+    heap = Heap(replay(trace, "naive"))
+    peak = int(trace.live_bytes().argmax())
+
+    live = draw(explain.heap_over_time(heap, [peak])).axes[0].collections[-1]
+
+    boxes = [path.get_extents() for path in live.get_paths()]
+    at_peak = [box for box in boxes if box.x0 <= peak < box.x1]
+    assert len(boxes) <= 50
+    assert sum(box.height for box in at_peak) * 1024 == pytest.approx(trace.peak_live_bytes)
+    assert min(box.width for box in at_peak) > heap.events / 1000
+
+
+def test_a_heap_stacks_blocks_that_are_held_together():
+    cached, _, live = explain.heap_over_time(Heap(replay(FLAT, "pooled")), []).layers
+
+    assert sorted(zip(cached.offset_bytes, cached.height_bytes, strict=True)) == [
+        (0, 4096),
+        (4096, 8192),
+    ]
+    assert (live.start_event.tolist(), live.height_bytes.tolist()) == ([2, 0], [8000, 4096])
+
+
+def test_an_image_lists_the_extents_of_its_tenants():
+    chart = explain.images(Heap(replay(TEXTURES, "texture-share")))
+
+    assert chart.tiles == (ImageTile(8, 8, "float32", 1024, 2, ((6, 8), (8, 6))),)
+
+
+def test_a_failed_commit_keeps_its_place_in_a_history():
+    chart = history.metrics(*commits(10, None, 20))
+
+    (panel,) = chart.panels
+    assert chart.commits == ("c0", "c1", "c2")
+    assert [(line.positions, line.values) for line in panel.lines] == [((0, 2), (10, 20))]
+    assert panel.steps == (StepMark(SeriesName(0, "pooled"), 2, 20, regression=True),)
+
+
+def test_a_tuning_leaves_out_the_settings_that_failed():
+    chart = tune.trade_off(tuned(TEXTURES, "pooled", "pooled:textures=false"))
+
+    point = SettingPoint("pooled", device_calls=2, overhead=2)
+    assert (chart.clouds[0].points, chart.frontier) == ((point,), (point,))
+    assert (chart.recommended, chart.default) == (point, None)
+
+
+def test_pressure_names_the_first_of_the_highest_steps():
+    chart = graph.pressure(steps(("a", 1), ("b", 2048), ("c", 2048)))
+
+    assert (chart.peak_step, chart.peak_label) == (1, "b: 2.00 KiB")
+
+
+def test_there_is_no_chart_of_nothing():
+    declined = compared(TEXTURES, "tlsf")
+
+    assert compare.timeline(*declined) is None
+    assert compare.trade_off(*declined) is None
+    assert explain.images(Heap(replay(FLAT, "naive"))) is None
+    assert history.metrics(*commits(None)) is None
+    assert tune.trade_off(tuned(TEXTURES, "pooled:textures=false")) is None
+    assert graph.pressure([]) is None
+
+
+def test_every_kind_of_chart_is_drawn():
+    rows, names = compared(TEXTURES, "pooled", "naive")
+    charts = [
+        compare.overview(rows, names),
+        compare.timeline(rows, names),
+        compare.split(rows, names),
+        compare.trade_off(rows, names),
+        explain.heap_over_time(Heap(rows[0]), [0]),
+        explain.images(Heap(rows[0])),
+        history.metrics(*commits(10, 20)),
+        tune.trade_off(tuned(FLAT, "pooled")),
+        graph.pressure(steps(("a", 1))),
+    ]
+
+    assert {type(chart) for chart in charts} == set(get_args(Chart))
+    for chart in charts:
+        assert ElementTree.fromstring(as_svg(chart)).tag.endswith("svg")
+
+
+def test_the_best_plan_is_marked_only_where_it_is_in_view():
+    def key(best_plan_bytes):
+        chart = replace(compare.timeline(*compared(FLAT, "naive")), best_plan_bytes=best_plan_bytes)
+        return [entry.get_text() for entry in draw(chart).axes[0].get_legend().get_texts()]
+
+    assert key(8000) == ["naive", "live bytes", "best plan"]
+    assert key(9000) == ["naive", "live bytes"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_name_is_no_formula_and_may_lack_glyphs():
+    chart = graph.pressure(steps(("$\\frac$ \u5c42", 1)))
+
+    assert as_png(chart).startswith(b"\x89PNG")
+    assert as_svg(chart) == as_svg(chart)
+
+
+def test_charts_are_built_without_matplotlib():
+    commands = ("compare", "explain", "graph", "history", "tune")
+    imports = ", ".join(f"harness.workflows.{command}.charts" for command in commands)
+    code = f"import sys, {imports}; print('matplotlib' in sys.modules)"
+
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "False\n"
