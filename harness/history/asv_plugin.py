@@ -16,7 +16,7 @@ if any(argument.startswith("--set-c") for argument in sys.argv):
     sys.exit("--set-commit-hash would file the working tree under a commit; name a range instead")
 
 
-class Checkout(Environment):  # type: ignore[misc]
+class CheckoutEnvironment(Environment):  # type: ignore[misc]
     tool_name = "allocbench"
     matches_python_fallback = False
 

@@ -88,6 +88,6 @@ def test_options_that_have_no_effect_say_so(cli, write):
 
 
 def test_starting_the_command_does_not_load_the_merging_kernels():
-    code = "import sys, harness.cli.graphs; sys.exit('harness.graphs.reachability' in sys.modules)"
+    code = "import sys, harness.cli.graph; sys.exit('harness.graphs.reachability' in sys.modules)"
 
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

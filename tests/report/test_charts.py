@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import pandas as pd
 import pytest
 
+from allocators.specs.spec import Spec
 from harness import Trace, replay
 from harness.engine.heap import Heap
 from harness.report.plots import as_png, as_svg, draw
@@ -46,7 +47,7 @@ def commits(*values):
 
 def tuned(trace, *specs):
     """One search, which tried these settings and recommends the first."""
-    trials = [Trial(spec, [replay(trace, spec)]) for spec in specs]
+    trials = [Trial(Spec.parse(spec), [replay(trace, spec)]) for spec in specs]
     search = SimpleNamespace(space=SimpleNamespace(name="pooled"), trials=trials, best=trials[0])
     return SimpleNamespace(
         traces=[trace],

@@ -2,8 +2,9 @@ from pathlib import Path
 
 import pytest
 
+from allocators.specs.spec import Spec
 from harness import load, replay
-from harness.formats.cases import case_trace, recipe, write_case
+from harness.formats.cases import recipe, write_case
 from harness.formats.cases.library import BUNDLED
 from tests.support import DATA, ROOT, contents, events
 
@@ -114,9 +115,13 @@ def test_loops_nest_and_reach_back():
 
 
 def test_a_case_gives_its_failing_trace_with_labels():
-    trace = case_trace("vllm-weights-pin-segments")
+    trace = load("case:vllm-weights-pin-segments")
 
     assert (len(trace), trace.labels) == (16, ("temporary", "weights"))
+
+
+def figures(row):
+    return {"peak_reserved_bytes": row.peak_reserved_bytes} if row.outcome == "ok" else {}
 
 
 @pytest.mark.parametrize("capacity", [None, 100])
@@ -126,7 +131,13 @@ def test_a_written_case_reproduces_from_any_folder(cli, write, monkeypatch, capa
     failing = replay(load(trace), "own/p.py::Mine:page_size=1KiB", capacity=capacity)
     mended = None if capacity else replay(load(trace), "naive")
 
-    write_case(Path("kept/c.toml"), trace, failing, mended, capacity, 'a "b"\n\\ \x7f \U0001f600')
+    sides = {
+        side: (Spec.parse(row.allocator).relative_to(Path("kept")).typed, row.outcome, figures(row))
+        for side, row in (("failing", failing), ("mended", mended))
+        if row
+    }
+
+    write_case(Path("kept/c.toml"), trace, sides, capacity, 'a "b"\n\\ \x7f \U0001f600')
     monkeypatch.chdir("own")
 
     run = cli("cases", "../kept")

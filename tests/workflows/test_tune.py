@@ -168,7 +168,7 @@ def test_memory_is_not_bought_with_a_flood_of_calls_unless_the_limit_allows(cli,
 def test_by_default_every_online_policy_is_tried(cli, trace):
     run = tune(cli, trace, "--max-trials", 2)
 
-    names = [registry.split_spec(row["allocator"])[0] for row in run.rows]
+    names = [Spec.parse(row["allocator"]).name for row in run.rows]
     assert set(names) == {name for name in registry.registered() if registry.lookup(name).online}
     assert max(map(names.count, names)) == 2
 
@@ -201,7 +201,7 @@ def test_each_smallest_capacity_survives_and_a_byte_less_does_not(cli, trace):
         "smallest_capacities"
     ]
 
-    assert {registry.split_spec(each["allocator"])[0] for each in found} == {"pooled", "tlsf"}
+    assert {Spec.parse(each["allocator"]).name for each in found} == {"pooled", "tlsf"}
     for each in found:
         replay = ("replay", trace, "-a", each["allocator"], "--format", "json", "--capacity")
         outcomes = [cli(*replay, each["capacity_bytes"] - n).rows[0]["outcome"] for n in (0, 1)]
@@ -318,7 +318,7 @@ def test_a_trace_that_nothing_serves_is_a_result(cli, write):
     [
         (["-a", "polled"], "did you mean 'pooled'"),
         (["-a", "pooled:page=1"], "did you mean 'page_size'"),
-        (["-a", "mine.py::Misspelt"], "page: in its tune values, 'lots' is not a size"),
+        (["-a", "mine.py::Misspelt"], "page: in its tune values: 'lots' is not a size"),
         (["--max-trials", "0"], "1 or more"),
         (["--max-calls", "-1"], "0 or more"),
         (["--jobs", "0"], "1 or more"),
