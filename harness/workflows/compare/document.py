@@ -68,7 +68,7 @@ def _page(rows: Sequence[Result]) -> Iterator[Section]:
     """Memory is drawn from the first device's rows."""
     memory, names = ranking.on_device(rows), charts.series_names(rows)
     overview = "Memory, device calls and time for each policy"
-    headings = {spec: series.name for spec, series in names.items()}
+    headings = {spec: series.name.replace("\u00a0", " ") for spec, series in names.items()}
     yield Section(
         "Ranking",
         [
