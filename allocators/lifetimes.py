@@ -68,9 +68,8 @@ class Lifetimes:
     """In-place requests, in the order made. Each writer fits in its target. See `permits`."""
 
     def __post_init__(self) -> None:
-        # One trace serves many policies, so none may change it for the next.
-        for column in (self.start, self.end, self.freed, self.nbytes, self.form):
-            column.flags.writeable = False
+        for name in ("start", "end", "freed", "nbytes", "form"):
+            object.__setattr__(self, name, _sealed(getattr(self, name)))
 
     def __len__(self) -> int:
         return len(self.start)
@@ -111,8 +110,7 @@ class Lifetimes:
         order = sort_order(np.concatenate([self.end[freed], self.start]))
         rows = np.concatenate([freed, np.arange(len(self), dtype=np.int32)])[order]
         is_free = order < len(freed)
-        rows.flags.writeable = is_free.flags.writeable = False
-        return rows, is_free
+        return _sealed(rows), _sealed(is_free)
 
     @functools.cached_property
     def event_codes(self) -> Ints:
@@ -165,6 +163,11 @@ class Lifetimes:
                 if writer in moved and target in moved
             ),
         )
+
+
+def _sealed(column: NDArray[Any]) -> NDArray[Any]:
+    """A view that cannot be made writable. The checker and the next policy read the same one."""
+    return np.asarray(column.data.toreadonly())
 
 
 def _make_requests(sizes: list[int], forms: list[Form]) -> NDArray[Any]:

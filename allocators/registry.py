@@ -3,8 +3,11 @@
 An older `bisect` knows our repository by this file's path.
 """
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
 from allocators.errors import InputError, suggest
-from allocators.specs.plugins import find_class
+from allocators.specs.plugins import find_class, neighbourhood_of
 from allocators.specs.policy import Policy
 from allocators.specs.spec import Spec, SpecLike
 
@@ -57,22 +60,30 @@ def home(spec: Spec) -> Spec:
     return Spec.parse(target)
 
 
-def lookup(spec: SpecLike) -> Policy:
-    """The policy without the spec's settings. This runs its module's code.
+@contextmanager
+def loaded(spec: Spec) -> Iterator[Policy]:
+    """The policy without the spec's settings. Inside the block it can import its neighbours.
 
     Raises `InputError` if there is none, and `BrokenPolicy` if its module crashes on import.
     """
-    spec = Spec.parse(spec)
-    factory: object = spec.factory
-    if factory is None:
-        place = home(spec)
-        factory = find_class(place.source or "", place.name)
-    methods = any(hasattr(factory, method) for method in ("alloc", "plan"))
-    if not callable(factory) or (isinstance(factory, type) and not methods):
-        raise InputError(
-            f"{spec.target} is not a policy; give a class with alloc, free and trim, or plan"
-        )
-    return Policy.of(factory)
+    with ExitStack() as stack:
+        factory: object = spec.factory
+        if factory is None:
+            place = home(spec)
+            if not is_built_in(spec):
+                stack.enter_context(neighbourhood_of(place.source or "").entered())
+            factory = find_class(place.source or "", place.name)
+        methods = any(hasattr(factory, method) for method in ("alloc", "plan"))
+        if not callable(factory) or (isinstance(factory, type) and not methods):
+            raise InputError(
+                f"{spec.target} is not a policy; give a class with alloc, free and trim, or plan"
+            )
+        yield Policy.of(factory)
+
+
+def lookup(spec: SpecLike) -> Policy:
+    with loaded(Spec.parse(spec)) as policy:
+        return policy
 
 
 def resolve(spec: SpecLike) -> Policy:

@@ -145,7 +145,8 @@ def moved(name: str, move: Callable[[str], str]) -> str:
 
 def exists(name: str, folder: Path) -> bool:
     """Whether a trace's name stands for something, when read from a folder."""
-    return is_named(name) or find_file(str(folder / name.removeprefix(CASE))) is not None
+    path = os.path.expanduser(name.removeprefix(CASE))  # noqa: PTH111
+    return is_named(name) or find_file(str(folder / path)) is not None
 
 
 def load_bundled(pattern: str) -> list[Trace]:

@@ -3,7 +3,7 @@
 import ast
 from collections import Counter
 
-from harness.cli.main import _COMMANDS
+from harness.cli.app import COMMANDS
 from tests.support import ROOT
 
 
@@ -19,4 +19,4 @@ def test_each_public_class_has_a_name_of_its_own():
 def test_each_command_has_a_file_named_after_it():
     files = {path.stem for path in (ROOT / "harness" / "cli").glob("*.py")}
 
-    assert files - {"__init__", "main", "options", "output"} == set(_COMMANDS)
+    assert files - {"__init__", "app", "main", "options", "output"} == set(COMMANDS)

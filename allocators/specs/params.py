@@ -35,6 +35,8 @@ class Param:
 
 @dataclass(frozen=True)
 class Parameter:
+    """One of a constructor's. Without this docstring, Python 3.11.2 fails in making one up."""
+
     name: str
     type: Any = None
     default: Any = inspect.Parameter.empty

@@ -3,18 +3,22 @@
 import functools
 import hashlib
 import importlib
+import os
 import sys
 import types
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from allocators.crashes import BrokenPolicy, describe_crash
 from allocators.errors import InputError, suggest
+from allocators.specs.neighbourhood import Neighbourhood
 
 
 def find_class(source: str, name: str) -> object:
-    module = _load_file(Path(source)) if source.endswith(".py") else _load_module(source)
+    """Call it inside the source's neighbourhood."""
+    if source.endswith(".py"):
+        module = _load_file(Path(source), neighbourhood_of(source))
+    else:
+        module = _load_module(source)
     try:
         return functools.reduce(getattr, name.split("."), module)
     except AttributeError:
@@ -27,44 +31,47 @@ def find_class(source: str, name: str) -> object:
         raise InputError(f"{source} has no class {name!r}; {remedy}") from None
 
 
+def neighbourhood_of(source: str) -> Neighbourhood:
+    """A file may import from its folder, and a module from the working directory."""
+    if not source.endswith(".py"):
+        return _neighbourhood(source, Path.cwd())
+    path = _locate(Path(source))
+    return _neighbourhood(path.name, path.parent)
+
+
+@functools.cache
+def _neighbourhood(source: str, folder: Path) -> Neighbourhood:
+    return Neighbourhood(folder, comes_first=source.endswith(".py"))
+
+
+def _locate(path: Path) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111  (Path's may raise)
+
+
 def _load_module(name: str) -> types.ModuleType:
     if not all(part.isidentifier() for part in name.split(".")):
         raise InputError(f"{name!r} is neither a .py file nor a module; write file.py::Class")
     try:
-        with _importable(Path.cwd()):
-            return importlib.import_module(name)
+        return importlib.import_module(name)
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise InputError(f"no module {name!r}; install it, or write file.py::Class") from None
         raise BrokenPolicy(f"importing {name} failed: {describe_crash(error)}") from error
 
 
-def _load_file(path: Path) -> types.ModuleType:
-    try:
-        location = path.expanduser().resolve()
-        source = location.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
-    # Named by content and compiled afresh: cached bytecode misses an edit made within a second.
-    name = "_allocbench_policy_" + hashlib.sha256(bytes(location) + source).hexdigest()[:16]
+def _load_file(path: Path, neighbourhood: Neighbourhood) -> types.ModuleType:
+    location = _locate(path)
+    name = "_allocbench_policy_" + hashlib.sha256(bytes(location)).hexdigest()[:16]
     if name not in sys.modules:
+        try:
+            source = neighbourhood.source(str(location))
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
         module = sys.modules[name] = types.ModuleType(name)
         module.__file__ = str(location)
         try:
-            with _importable(location.parent):
-                exec(compile(source, location, "exec", dont_inherit=True), vars(module))
+            exec(compile(source, location, "exec", dont_inherit=True), vars(module))
         except (Exception, SystemExit) as error:
             del sys.modules[name]
             raise BrokenPolicy(f"importing {path} failed: {describe_crash(error)}") from error
     return sys.modules[name]
-
-
-@contextmanager
-def _importable(folder: Path) -> Iterator[None]:
-    """Let a policy import its neighbours, without letting them shadow anything installed."""
-    sys.path.append(str(folder))
-    importlib.invalidate_caches()
-    try:
-        yield
-    finally:
-        del sys.path[-1 - sys.path[::-1].index(str(folder))]

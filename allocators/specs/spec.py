@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from allocators.errors import InputError
+
 
 @dataclass(frozen=True)
 class Spec:
@@ -31,6 +33,8 @@ class Spec:
             source, separator, rest = spec.strip().rpartition("::")
             name, _, settings = rest.partition(":")
             return cls(spec, name.strip(), source if separator else None, split_settings(settings))
+        if not callable(spec):
+            raise InputError(f"{spec!r:.60} is not a policy; give one spec, or one class")
         name = str(getattr(getattr(spec, "func", spec), "__name__", spec))
         bound = ",".join(f"{key}={value}" for key, value in getattr(spec, "keywords", {}).items())
         return cls(f"{name}:{bound}" if bound else name, name, factory=spec)

@@ -26,6 +26,7 @@ def command(
             help="Growth to let through, as in peak_reserved_bytes=1%. --update stores it.",
         ),
     ] = None,
+    strict: options.Strict = None,
     report: options.Report = None,
     format: options.Format = options.TABLE,
     **replay: Any,
@@ -35,4 +36,4 @@ def command(
     With no traces or policies named, it measures what the baseline lists.
     """
     work = partial(check, traces, allocators, baseline=baseline, update=update, tolerance=tolerance)
-    run(partial(work, **replay), format, report)
+    run(partial(work, strict=strict, **replay), format, report)

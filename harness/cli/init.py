@@ -14,11 +14,13 @@ def command(
     traces: options.Traces = None,
     allocators: options.Specs = None,
     repo: options.Repo = Path(),
+    strict: options.Strict = None,
     format: options.Format = options.TABLE,
     **replay: Any,
 ) -> None:
     """Set up the gate and the nightly run in your repository.
 
-    It measures the traces and policies for a first baseline, and overwrites nothing.
+    It measures the traces and policies for a first baseline, which is strict by default, and
+    overwrites nothing.
     """
-    run(partial(init, traces, allocators, repo=repo, **replay), format)
+    run(partial(init, traces, allocators, repo=repo, strict=strict, **replay), format)

@@ -39,6 +39,14 @@ Timeout = Annotated[
     float | None,
     Option(metavar="SECONDS", help="Make a policy's import or replay an error if it takes longer."),
 ]
+Strict = Annotated[
+    bool | None,
+    Option(
+        "--strict/--no-strict",
+        help="Compare a trace whose content changed like any other. A baseline stores this.",
+        show_default=False,
+    ),
+]
 Repo = Annotated[Path, Option(metavar="DIR", help="The git repository.")]
 Format = Annotated[OutputFormat, Option("--format", help="How to print the results.")]
 TABLE = OutputFormat.TABLE

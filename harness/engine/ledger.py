@@ -2,6 +2,7 @@
 
 import operator
 from array import array
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from harness.engine.pages import Pages
 NEVER = MAX_BYTES
 """The event at which a block is released, if it never is."""
 
+_MOST_PAGES = 1 << 24
 _NO_ID = -MAX_BYTES  # of a page, in which nothing can be placed directly
 
 
@@ -69,6 +71,18 @@ class Blocks:
         return index
 
 
+class PolicysDevice:
+    """All of a ledger that a policy is given."""
+
+    def __init__(self, ledger: "Ledger") -> None:
+        self.limits, self.alloc, self.free = ledger.limits, ledger.alloc, ledger.free
+        self.reserve, self.map, self.unmap = ledger.reserve, ledger.map, ledger.unmap
+
+
+def _possible(image: Image) -> bool:
+    return min(map(operator.index, (image.width, image.height, image.channels))) >= 1
+
+
 class Ledger:
     """Stands between a policy and the device, records every call, and enforces the capacity.
 
@@ -89,6 +103,7 @@ class Ledger:
         self._first_event = 0
         self._ranges: dict[int, tuple[int, int]] = {}
         self._mapped: dict[tuple[int, int], int] = {}
+        self._mapped_bytes: Counter[int] = Counter()
         self._page_rows: list[tuple[int, int, int]] = []
         self._held: dict[int, tuple[int, Block]] = {}
         self._id, self._nbytes, self._made, self._released = (array("q") for _ in range(4))
@@ -98,7 +113,7 @@ class Ledger:
 
     def alloc(self, request: Request) -> Block:
         nbytes = operator.index(block_bytes(request))
-        if nbytes < 0 or (request.image and min(request.image.width, request.image.height) < 1):
+        if nbytes < 0 or (request.image and not _possible(request.image)):
             raise ValueError(f"asked the device for {request}")
         if self._reserved + nbytes > self._limit:
             self._refuse(nbytes)
@@ -142,6 +157,8 @@ class Ledger:
         if block.id not in self._held:
             self._bad_releases.append((self.event, block.id))
             return
+        if self._ranges and self._mapped_bytes[self._held[block.id][0]]:
+            raise ValueError("an address range was freed with pages still mapped")
         index, issued = self._held.pop(block.id)
         self._device.free(issued)
         self._release(index)
@@ -155,16 +172,20 @@ class Ledger:
         """An address range. It costs no bytes and no call until its pages are mapped."""
         if isinstance(self._device, RealMemory):
             raise Unsupported("OpenCL cannot map pages of an address range; use --device sim")
+        size, page_size = operator.index(request.nbytes), operator.index(page_size)
+        if request.image or not 0 <= size <= MAX_BYTES or not 1 <= page_size <= MAX_BYTES:
+            raise ValueError(f"asked for an address range of {request} in pages of {page_size}")
         block = self._device.alloc(replace(request, nbytes=0))
         index = self._record(block, 0)
-        self._held[block.id], self._ranges[index] = (index, block), (request.nbytes, page_size)
-        return replace(block, nbytes=request.nbytes)
+        self._held[block.id], self._ranges[index] = (index, block), (size, page_size)
+        return replace(block, nbytes=size)
 
     def map(self, block: Block, offset: int, nbytes: int) -> None:
+        index, page_size, numbers = self._pages(block, offset, nbytes, mapped=False)
         if self._reserved + nbytes > self._limit:
             self._refuse(nbytes)
-        index, page_size, numbers = self._pages(block, offset, nbytes, mapped=False)
-        page = replace(block, id=_NO_ID)
+        self._mapped_bytes[index] += nbytes
+        page = replace(self._held[block.id][1], id=_NO_ID)
         for number in numbers:
             self._mapped[index, number] = row = self._record(page, page_size)
             self._page_rows.append((row, index, number))
@@ -174,16 +195,22 @@ class Ledger:
         index, _, numbers = self._pages(block, offset, nbytes, mapped=True)
         for number in numbers:
             self._release(self._mapped.pop((index, number)))
+        self._mapped_bytes[index] -= nbytes
         self._frees += 1
 
     def _pages(
         self, block: Block, offset: int, nbytes: int, mapped: bool
     ) -> tuple[int, int, range]:
-        index = self._held[block.id][0]
+        index = self._held[block.id][0] if block.id in self._held else None
+        if index not in self._ranges:
+            raise ValueError(f"block {block.id} is no address range that is held")
         size, page = self._ranges[index]
-        numbers = range(offset // page, (offset + nbytes) // page)
-        if offset % page or nbytes % page or not 0 <= offset <= size - nbytes:
+        offset, nbytes = operator.index(offset), operator.index(nbytes)
+        if offset % page or nbytes % page or nbytes < 1 or not 0 <= offset <= size - nbytes:
             raise ValueError(f"[{offset}, {offset + nbytes}) is not whole pages of the range")
+        if nbytes // page > _MOST_PAGES:
+            raise ValueError(f"more than the limit of {_MOST_PAGES:,} pages in one call")
+        numbers = range(offset // page, (offset + nbytes) // page)
         if any(((index, number) in self._mapped) != mapped for number in numbers):
             raise ValueError(f"a page at {offset} is {'not' if mapped else 'already'} mapped")
         return index, page, numbers

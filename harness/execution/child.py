@@ -15,12 +15,14 @@ from typing import Any, TypeVar
 
 from allocators.crashes import BrokenPolicy, describe_crash
 from allocators.errors import InputError
+from allocators.specs.policy import Policy
 from allocators.specs.spec import Spec
 from harness.devices import open_device
 from harness.engine.job import Job, name_of
 from harness.engine.result import Result
 from harness.execution import local
 from harness.execution.checkout import Checkout
+from harness.system.streams import GuardedStream
 from harness.traces.trace import Trace
 
 T = TypeVar("T")
@@ -51,19 +53,13 @@ def keep_trace(number: int, trace: Trace, others: Collection[int]) -> None:
 
 def row(number: int, job: Job, folder: Path) -> Result:
     """Neither the job nor the row carries the trace, which both sides have."""
-    result = local.row(
-        job._replace(trace=_traces[number]), _open(name_of(job.conditions.device)), folder
-    )
-    if _checkout and result.outcome != "error":
-        _checkout.require(job.spec)
+    device = _open(name_of(job.conditions.device))
+    result = local.row(job._replace(trace=_traces[number]), device, folder, _checkout)
     return replace(result, detail=replace(result.detail, trace=None))
 
 
-def answer(spec: Spec, folder: Path, question: Callable[..., T], *arguments: object) -> T:
-    value = local.answer(spec, folder, question, *arguments)
-    if _checkout:
-        _checkout.require(spec)
-    return value
+def answer(spec: Spec, folder: Path, question: Callable[[Policy], T]) -> T:
+    return local.answer(spec, folder, question, _checkout)
 
 
 def serve() -> None:
@@ -74,7 +70,7 @@ def serve() -> None:
     nothing = os.open(os.devnull, os.O_RDWR)
     os.dup2(nothing, 0)
     os.dup2(2, 1)
-    sys.stdout = sys.stderr
+    sys.stdout = sys.stderr = GuardedStream(sys.stderr, 2)
     # A policy's fork must not hold the pipes open, or the parent would never see us die.
     for pipe in (calls, answers):
         os.register_at_fork(after_in_child=functools.partial(os.dup2, nothing, pipe.fileno()))

@@ -1,5 +1,6 @@
 """Runs jobs here, in child processes or on a cluster. No row depends on which."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
@@ -100,10 +101,10 @@ class Executor:
         The answer must be plain data. Raises `InputError` if there is no such policy, and
         `BrokenPolicy` if loading it crashes or hangs.
         """
+        asked = functools.partial(_put, question, arguments)
         if self._loads_here(spec):
-            return local.answer(spec, self._folder, question, *arguments)
-        call = (spec, self._folder, question, *arguments)
-        answer: T = self._worker.call(self._timeout, child.answer, *call)
+            return local.answer(spec, self._folder, asked)
+        answer: T = self._worker.call(self._timeout, child.answer, spec, self._folder, asked)
         return answer
 
     def check(self, spec: Spec) -> BrokenPolicy | None:
@@ -172,6 +173,10 @@ class Executor:
         if device == "sim" and self._loads_here(job.spec) and not timed:
             return local.row(job, open_device(device), self._folder)
         return self._worker.row(job, self._timeout, self._folder)
+
+
+def _put(question: Callable[..., T], arguments: Sequence[object], policy: Policy) -> T:
+    return question(policy, *arguments)
 
 
 def _configure(policy: Policy, spec: Spec) -> None:

@@ -1,29 +1,40 @@
 """Loads a policy and runs it in the calling process, be that the user's or a worker."""
 
-from collections.abc import Callable
-from contextlib import chdir
+from collections.abc import Callable, Iterator
+from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
 from allocators import registry
 from allocators.api import Device
 from allocators.crashes import BrokenPolicy
+from allocators.specs.policy import Policy
 from allocators.specs.spec import Spec
 from harness.engine.job import Job, crashed, run_job
 from harness.engine.result import Result
+from harness.execution.checkout import Checkout
 
 T = TypeVar("T")
 
 
-def row(job: Job, device: Device, folder: Path) -> Result:
-    with chdir(folder):  # also on the way back, since a policy may change the folder
-        try:
-            policy = registry.resolve(job.spec)
-        except BrokenPolicy as error:
-            return crashed(job, error)
-        return run_job(job, policy, device)
+def row(job: Job, device: Device, folder: Path, checkout: Checkout | None = None) -> Result:
+    try:
+        with _loaded(job.spec, folder, checkout) as policy:
+            return run_job(job, policy.configured(job.spec), device)
+    except BrokenPolicy as error:
+        return crashed(job, error)
 
 
-def answer(spec: Spec, folder: Path, question: Callable[..., T], *arguments: object) -> T:
-    with chdir(folder):
-        return question(registry.lookup(spec), *arguments)
+def answer(
+    spec: Spec, folder: Path, question: Callable[[Policy], T], checkout: Checkout | None = None
+) -> T:
+    with _loaded(spec, folder, checkout) as policy:
+        return question(policy)
+
+
+@contextmanager
+def _loaded(spec: Spec, folder: Path, checkout: Checkout | None) -> Iterator[Policy]:
+    with chdir(folder), registry.loaded(spec) as policy:  # a policy may change the folder too
+        yield policy
+        if checkout:
+            checkout.require(spec)

@@ -5,6 +5,7 @@ the user's main script a second time.
 """
 
 import itertools
+import os
 import pickle
 import subprocess
 import sys
@@ -79,6 +80,8 @@ class Worker:
                 [sys.executable, "-P", "-c", _BOOT, *(str(Path(p).absolute()) for p in sys.path)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
+                # A policy that iterates over a set of strings then decides alike in every run.
+                env={"PYTHONHASHSEED": "0", **os.environ},
                 process_group=0,
             )
             self.call(None, child.set_up, self._checkout)

@@ -5,8 +5,8 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from allocators.errors import InputError
@@ -17,22 +17,66 @@ _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary name that becomes `path` only if the block finishes."""
-    if path.exists() and not path.is_file():
+    if os.path.exists(path) and not path.is_file():  # noqa: PTH110  (Path's raises for a long name)
         raise InputError(f"cannot write {path}: it is not a regular file; choose another name")
     target = Path(os.path.realpath(path))
-    temporary = target.with_name(f".{secrets.token_hex(6)}.tmp")
+    temporary = target.with_name(f".allocbench-{secrets.token_hex(6)}.tmp")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        yield temporary
-        if target.exists():
-            shutil.copymode(target, temporary)
-        temporary.replace(target)
+        _remove_leftovers(target.parent)
+        temporary.touch()
+        with locked(temporary):
+            yield temporary
+            _sync(temporary)
+            if target.exists():
+                shutil.copymode(target, temporary)
+            temporary.replace(target)
     except OSError as error:
         reason = error.strerror or error
         raise InputError(f"cannot write {path}: {reason}; choose another place") from None
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+@contextmanager
+def replacing_together(files: Mapping[Path, bytes]) -> Iterator[None]:
+    """Replace none of the files until all are written and the block has finished."""
+    with ExitStack() as stack:
+        for path, content in files.items():
+            temporary = stack.enter_context(replacing(path))
+            temporary.write_bytes(content)
+            _sync(temporary)
+        yield
+
+
+def _sync(path: Path) -> None:
+    """Some file systems tell only now that the disk is full."""
+    with path.open("ab") as file:
+        os.fsync(file.fileno())
+
+
+def _remove_leftovers(folder: Path) -> None:
+    """Those of a writer that was killed. One that is still at work holds its lock."""
+    for path in folder.glob(".allocbench-*.tmp"):
+        with suppress(OSError), locked(path, wait=False) as held:
+            if held:
+                path.unlink()
+
+
+@contextmanager
+def locked(path: Path, wait: bool = True) -> Iterator[bool]:
+    """Lock a file or a folder, with no file of its own. Yields False where that cannot be done."""
+    with ExitStack() as stack:
+        try:
+            import fcntl
+
+            stack.callback(os.close, descriptor := os.open(path, os.O_RDONLY))
+            fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+            held = True
+        except (ImportError, OSError):
+            held = False
+        yield held
 
 
 def check_folder(folder: Path) -> None:
@@ -53,11 +97,6 @@ def check_output(path: Path, **inputs: Path | None) -> None:
                 raise InputError(
                     f"{path}: that would overwrite the {what} itself; choose another name"
                 )
-
-
-def write_bytes(path: Path, content: bytes) -> None:
-    with replacing(path) as temporary:
-        temporary.write_bytes(content)
 
 
 def write_text(path: Path, text: str) -> None:

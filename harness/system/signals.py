@@ -33,8 +33,12 @@ def _restore(number: int, ours: object, previous: Any) -> None:
         signal.signal(number, previous)
 
 
+class Terminated(SystemExit):
+    """A signal asked us to end. Unlike a policy's own `sys.exit()`, nothing may catch it."""
+
+
 def _unwind(number: int, frame: FrameType | None) -> None:
-    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+    raise KeyboardInterrupt if number == signal.SIGINT else Terminated(128 + number)
 
 
 def unwinding() -> AbstractContextManager[None]:

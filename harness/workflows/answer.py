@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 from harness.report import markdown
 from harness.report.document import Document, Medium, Picture
 from harness.report.records import as_csv, as_json
-from harness.system.files import check_folder, write_bytes
+from harness.system.files import check_folder, replacing_together
 from harness.workflows.status import Status
 
 Place = str | os.PathLike[str]
@@ -69,9 +69,8 @@ class Answer(ABC):
         }
         for ending in (*self._BESIDE_PAGE, "html"):
             files[f"{self._STEM}.{ending}"] = makers[ending]().encode(errors="backslashreplace")
-        for name, content in files.items():
-            write_bytes(Path(folder, name), content)
-        return Path(folder, f"{self._STEM}.html")
+        with replacing_together({Path(folder, name): content for name, content in files.items()}):
+            return Path(folder, f"{self._STEM}.html")
 
     def _reported(self, folder: Place | None) -> Self:
         if folder is not None:

@@ -64,6 +64,9 @@ class Bench:
         self.doing = options.get("progress") or quiet
         self.report = options.get("report")
         self.conditions = Conditions.parse(**_among(given, ConditionOptions))
+        device = self.conditions.device
+        if not isinstance(device, str) and not hasattr(device, "alloc"):
+            raise InputError(f"{device!r:.60} is not a device; give one name, or use open_device")
         check_report(self.report)
         execution = _among(given, ExecutionOptions)
         self.executor = Executor(**execution, in_process=in_process, folder=folder)
@@ -80,13 +83,14 @@ class Bench:
         return load(source, self.conditions.dims)
 
     def trace(self, source: TraceLike) -> Trace:
-        return self.conditions.prepare(self.load(source))
+        """One trace with something in it, as a policy is to see it."""
+        if not len(loaded := self.load(source)):
+            raise InputError(f"{loaded.name}: no allocations; give it at least one")
+        return self.conditions.prepare(loaded)
 
     def traces(self, sources: Traces) -> list[Trace]:
         self.doing("reading the traces")
         loaded = load_all(listed(sources), self.conditions.dims)
-        if not loaded:
-            raise InputError("no trace is given; name one or more")
         return [self.conditions.prepare(trace) for trace in loaded]
 
 

@@ -21,3 +21,12 @@ def under(conditions: Conditions) -> str:
 def some_of(names: Sequence[str], most: int = 3) -> str:
     shown = ", ".join(names[:most])
     return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
+
+
+def who_grew(live: int, reserved: int) -> str:
+    """Divide a change in the peak between the program and the allocator."""
+    return f"the program asks for {_more(live)}, and the allocator wastes {_more(reserved - live)}"
+
+
+def _more(nbytes: int) -> str:
+    return f"{text.size(abs(nbytes))} {'more' if nbytes > 0 else 'less'}" if nbytes else "no more"

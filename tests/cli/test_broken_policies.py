@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.cli.main import _COMMANDS
+from harness.cli.app import COMMANDS
 from tests.repository import POLICY
 
 pytestmark = pytest.mark.slow
@@ -77,4 +77,4 @@ def test_every_command_outlives_the_policy_and_names_the_cause(repo, cli, how, w
     assert json.loads(found.out)["skipped"] == [middle]
     assert [Path(name).exists() for name in ("gap.csv", "results/baseline.json")] == [False, False]
     assert Path("crash.csv").read_text().count("alloc,") == 1
-    assert seen | WITHOUT_A_POLICY | {"list"} == set(_COMMANDS)
+    assert seen | WITHOUT_A_POLICY | {"list"} == set(COMMANDS)

@@ -5,7 +5,7 @@ import pytest
 
 import allocators
 import harness
-from harness.cli.main import _COMMANDS
+from harness.cli.app import COMMANDS
 
 
 def test_help_imports_no_heavy_library():
@@ -18,7 +18,7 @@ def test_help_imports_no_heavy_library():
     assert not imported & {"numpy", "pandas", "matplotlib", "numba", "pyarrow", "pyopencl"}
 
 
-@pytest.mark.parametrize("name", _COMMANDS)
+@pytest.mark.parametrize("name", COMMANDS)
 def test_each_listed_command_loads(cli, name):
     assert f"  {name} " in cli("--help").out
     assert cli(name, "--help").out.count("\n  -") > 1

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Trace, load
+from allocbench import Trace, check, load
 from harness.testing import assert_within_budget
 from harness.traces.digest import digest
 from harness.workflows.check import baseline
@@ -187,3 +187,70 @@ def test_the_budget_helper():
         assert_within_budget(trace, policies.InflatesBlock, "1GiB")
     with pytest.raises(TypeError):
         assert_within_budget(trace, "pooled")
+
+
+@pytest.fixture
+def regrown(repo, cli):
+    """Two traces, one of which has been recorded again and needs 43% more."""
+    repo.write("traces/u.csv", TRACE)
+    assert cli("check", "traces", "-a", "pooled", "--update").status == 0
+    repo.write("traces/t.csv", TRACE.replace("10000", "14300"))
+
+
+def test_a_row_that_was_not_compared_is_shown_and_is_no_pass(regrown, cli):
+    run, rows = cli("check"), cli("check", "--format", "json").json
+
+    assert (run.status, "passed" in run.out) == (0, False)
+    assert "1 row was not compared" in run.out
+    assert "peak live 10,000 14,300 +4.20 KiB (+43%)" in " ".join(run.out.split())
+    assert (rows["verdict"], rows["not_compared"], rows["rows"][0]["changes"]) == ("passed", 1, [])
+
+
+def test_strict_compares_a_changed_trace_and_is_stored(regrown, cli):
+    run = cli("check", "--strict")
+
+    assert run.status == 1
+    said = "the program asks for 4.20 KiB more, and the allocator wastes 204 B less"
+    assert said in " ".join(run.out.split())
+    assert cli("check", "traces/u.csv", "--strict", "--update").status == 0
+    assert [cli("check").status, cli("check", "--no-strict").status] == [1, 0]
+
+
+def test_growth_on_the_same_trace_is_the_allocators(gated, cli):
+    gated.commit("Grow", padding=8192)
+
+    assert "the allocator grew, by 4.00 KiB" in " ".join(cli("check").out.split())
+
+
+def test_two_updates_at_once_keep_each_others_rows(gated, cli):
+    def meanwhile(doing):
+        if "replayed" in doing:
+            check("traces", "naive", update=True, tolerance={"device_frees": 1})
+
+    check("traces", "binned", update=True, progress=meanwhile)
+
+    stored = baseline.read(BASELINE)
+    assert {cell.allocator for cell in stored.entries} >= {"naive", "binned", "pooled"}
+    assert stored.tolerances == {"device_frees": "1"}
+
+
+def test_a_real_device_is_tracked_beside_the_simulated_one(repo, cli, opencl):
+    assert cli("init", "traces", "-a", "pooled", "--device", "opencl").status == 0
+    assert cli("check", "--device", "sim", "--update").status == 0
+
+    rows = cli("check", "--format", "json").rows
+
+    assert [(row["device"][:3], row["status"]) for row in rows] == [
+        ("sim", "unchanged"),
+        ("ope", "unchanged"),
+    ]
+
+
+def test_format_version_2_opens_whole(cli):
+    run = cli("check", "--baseline", DATA / "formats" / "baseline_v2.json", "--format", "json")
+
+    assert (run.status, run.json["strict"]) == (0, True)
+    assert [(row["cold"], row["status"]) for row in run.rows] == [
+        (False, "unchanged"),
+        (True, "unchanged"),
+    ]

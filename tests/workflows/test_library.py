@@ -14,7 +14,7 @@ import allocbench
 import harness
 from allocators.online.pooled import Pooled
 from allocators.online.torch_caching import TorchCaching
-from harness.cli.main import _COMMANDS
+from harness.cli.app import COMMANDS
 from tests.support import DATA, events
 
 FLAT, TEXTURES = "flat_resnet18_224_fp32", "tex_vgg11_128_fp16"
@@ -88,7 +88,7 @@ def test_a_result_shows_itself_in_a_terminal_a_notebook_and_a_report(name, cli, 
 
 def test_it_exports_both_packages_and_a_function_for_each_command():
     others = {"convert": ["load", "save"], "list": ["policies", "traces", "devices"]}
-    functions = [each for name in _COMMANDS for each in others.get(name, [name])]
+    functions = [each for name in COMMANDS for each in others.get(name, [name])]
 
     assert set(allocbench.__all__) == {*allocators.__all__, *harness.__all__, *functions}
     assert all(getattr(allocbench, name).__name__ == name for name in allocbench.__all__)
@@ -139,7 +139,8 @@ def test_a_class_can_be_tuned_and_shrunk(write):
     found = allocbench.tune(trace, functools.partial(Pooled, retry=False), max_calls=1)
     shrunk = allocbench.shrink(trace, Pooled, "naive", output="m.csv")
 
-    assert found.recommended.startswith("Pooled:retry=False,page_size=")
+    assert found.to_dict()["recommended"].startswith("Pooled:retry=False,page_size=")
+    assert allocbench.replay(trace, found.recommended).device_calls == 1
     assert (shrunk.to_dict()["test"], len(allocbench.load("m.csv"))) == (None, 2)
 
 
@@ -209,3 +210,26 @@ def test_every_command_that_replays_takes_the_conditions(cli, name):
     )
 
     assert [flag for flag in flags if f"  {flag} " not in cli(name, "--help").out] == []
+
+
+@pytest.mark.parametrize(
+    ("call", "says"),
+    [
+        (lambda: allocbench.explain(FLAT, ["pooled"]), "give one spec"),
+        (lambda: allocbench.explain(FLAT, device=["sim"]), "give one name"),
+        (lambda: allocbench.explain(allocbench.Trace.from_rows([])), "no allocations"),
+        (lambda: allocbench.tune([]), "no trace"),
+        (lambda: allocbench.check(events("+a 1"), update=True), "save this one to a file"),
+        (
+            lambda: allocbench.check([FLAT, allocbench.load(FLAT).take([0])], update=True),
+            "two traces",
+        ),
+    ],
+)
+def test_a_slip_names_its_remedy(call, says, write):
+    with pytest.raises(allocbench.InputError, match=says):
+        call()
+
+
+def test_a_loaded_model_has_a_graph():
+    assert allocbench.graph(allocbench.load(FLAT)).to_dict() == allocbench.graph(FLAT).to_dict()

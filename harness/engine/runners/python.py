@@ -10,6 +10,7 @@ import numpy as np
 
 from allocators.api import Device, Placement, Request
 from allocators.lifetimes import Mask
+from allocators.parts.kernels import compiler_seconds
 from allocators.specs.policy import Policy
 from harness.engine.conditions import Conditions
 from harness.engine.ledger import Ledger
@@ -17,6 +18,7 @@ from harness.engine.log import Log, Stop
 from harness.engine.runners.common import Observer, classify, describe_event
 from harness.engine.runners.start import start
 from harness.system.collector import collector_paused
+from harness.system.signals import Terminated
 from harness.traces.events import EventKind
 from harness.traces.trace import Trace
 
@@ -40,7 +42,7 @@ def _run(trace: Trace, policy: Policy, loop: "_Loop", cold: bool) -> Log:
             begun = start(trace, policy, ledger, cold)
         loop.feed(_Adopted(begun.adopted), 0, len(begun.adopted))
         loop.feed(begun.allocator, len(begun.adopted), events)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, Terminated):
         ledger.close()
         raise
     except BaseException as error:  # a policy that calls sys.exit() fails its own row too
@@ -80,11 +82,11 @@ class _Loop:
 
     @contextmanager
     def timed(self) -> Iterator[None]:
-        started = time.perf_counter()
+        started = time.perf_counter() - compiler_seconds()
         try:
             yield
         finally:
-            self._seconds += time.perf_counter() - started
+            self._seconds += time.perf_counter() - compiler_seconds() - started
 
     def feed(self, allocator: Any, first: int, stop: int) -> None:
         """In batches, so that a long trace is never all Python objects at once."""

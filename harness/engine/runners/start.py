@@ -1,7 +1,7 @@
 """Builds the allocator for a replay, from the recorded heap where the policy can take it over."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from allocators.abilities import AdoptsHeap
 from allocators.api import Allocator, Placement
@@ -11,7 +11,7 @@ from allocators.online.recorded import Recorded
 from allocators.planned import BelowBound, Planned
 from allocators.recording import Recording
 from allocators.specs.policy import Policy, PolicyKind
-from harness.engine.ledger import Ledger
+from harness.engine.ledger import Ledger, PolicysDevice
 from harness.traces.trace import Trace
 
 _MOST_NAMED = 8
@@ -31,8 +31,9 @@ def start(trace: Trace, policy: Policy, ledger: Ledger, cold: bool) -> Start:
     recording, table = trace.recording or Recording(), trace.lifetimes
     if policy.kind is PolicyKind.RECORDED:
         return _as_recorded(trace, recording, ledger)
+    device: Any = PolicysDevice(ledger)
     try:
-        allocator = policy.as_recorded(recording.settings).build(ledger, table)
+        allocator = policy.as_recorded(recording.settings).build(device, table)
     except BelowBound as error:
         raise OutOfMemory(f"{error}; {_witnesses(trace, error.rows)}") from None
     if isinstance(allocator, Planned):

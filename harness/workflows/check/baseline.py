@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -18,11 +18,13 @@ from harness.engine.conditions import DEFINING, Conditions
 from harness.engine.result import Result
 from harness.loading import exists
 from harness.system import git
-from harness.system.files import check_version, write_text
+from harness.system.files import check_version, locked, write_text
 
 FORMAT_VERSION = 2
 DEFAULT_PATH = Path("results/baseline.json")
-METRICS = ("peak_reserved_bytes", "final_reserved_bytes", "device_allocs", "device_frees")
+LIVE = "peak_live_bytes"
+"""The one metric that a row of an older baseline may lack."""
+METRICS = ("peak_reserved_bytes", "final_reserved_bytes", "device_allocs", "device_frees", LIVE)
 
 _VERSION_1_CONDITIONS = {"capacity", "flatten_images"}
 _REMEDY = "restore it from git, or delete it and run check --update"
@@ -58,6 +60,8 @@ class Baseline:
     root: Path
     entries: Mapping[RowKey, Entry] = field(default_factory=dict)
     tolerances: Mapping[str, str] = field(default_factory=dict)
+    strict: bool = False
+    """Whether a trace whose content changed is compared like any other."""
 
 
 def allowance(tolerance: str, accepted: int) -> Fraction:
@@ -105,6 +109,7 @@ class _File(msgspec.Struct):
     root: str
     tolerances: dict[str, str | int]
     rows: list[dict[str, Any]]
+    strict: bool = False
 
 
 class _Row(msgspec.Struct):
@@ -144,13 +149,15 @@ def read(path: Path) -> Baseline:
             raise InputError(f"{path}: row {number} is repeated; keep one")
     with at(path):
         tolerances = parse_tolerances(file.tolerances)
-    return Baseline(_find_root((path.parent / file.root).resolve(), entries), entries, tolerances)
+    root = _find_root((path.parent / file.root).resolve(), entries)
+    return Baseline(root, entries, tolerances, file.strict)
 
 
 def _parse_row(fields: dict[str, Any]) -> tuple[RowKey, Entry]:
     row = msgspec.convert(fields, _Row)
     conditions = Conditions.parse(**{name: fields[name] for name in DEFINING if name in fields})
-    figures = {name: fields.get(name) for name in METRICS if row.outcome == "ok"}
+    names = [name for name in METRICS if name != LIVE or name in fields]
+    figures = {name: fields.get(name) for name in names if row.outcome == "ok"}
     entry = Entry(row.digest, row.outcome, msgspec.convert(figures, _Figures))
     return RowKey(row.trace, row.allocator, conditions), entry
 
@@ -169,7 +176,16 @@ def _find_root(recorded: Path, cells: Collection[RowKey]) -> Path:
     return here if holds_all(here) or not recorded.is_dir() else recorded
 
 
-def write(path: Path, baseline: Baseline) -> None:
+def update(path: Path, first: Baseline, change: Callable[[Baseline], Baseline]) -> None:
+    """Change the file as it is now, or else `first`. Another run may have written meanwhile."""
+    folder = path.resolve().parent
+    with suppress(OSError):  # writing says what is wrong
+        folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder):
+        _write(path, change(read(path) if path.exists() else first))
+
+
+def _write(path: Path, baseline: Baseline) -> None:
     """Sorted, with nothing that varies between runs, so that a diff shows only what moved."""
     rows = [
         {"trace": cell.trace, "allocator": cell.allocator, **cell.conditions.defining}
@@ -178,17 +194,19 @@ def write(path: Path, baseline: Baseline) -> None:
             baseline.entries.items(), key=lambda item: (item[0][:2], str(item[0]))
         )
     ]
-    root = Path(os.path.relpath(baseline.root, path.resolve().parent)).as_posix()
+    head = {
+        "format_version": _least_version(baseline),
+        "root": Path(os.path.relpath(baseline.root, path.resolve().parent)).as_posix(),
+        **({"strict": True} if baseline.strict else {}),
+        "tolerances": dict(sorted(baseline.tolerances.items())),
+    }
+    settings = "".join(f'  "{key}": {json.dumps(value)},\n' for key, value in head.items())
     lines = ",\n".join(f"    {json.dumps(row)}" for row in rows)
-    write_text(
-        path,
-        f'{{\n  "format_version": {_least_version(baseline)},\n  "root": {json.dumps(root)},\n'
-        f'  "tolerances": {json.dumps(baseline.tolerances, sort_keys=True)},\n'
-        f'  "rows": [\n{lines}\n  ]\n}}\n',
-    )
+    write_text(path, f'{{\n{settings}  "rows": [\n{lines}\n  ]\n}}\n')
 
 
 def _least_version(baseline: Baseline) -> int:
     """An older allocbench refuses what it would misread, and can go on reading the rest."""
     conditions = {name for cell in baseline.entries for name in cell.conditions.defining}
-    return 1 if conditions <= _VERSION_1_CONDITIONS else FORMAT_VERSION
+    plain = conditions <= _VERSION_1_CONDITIONS and LIVE not in baseline.tolerances
+    return 1 if plain and not baseline.strict else FORMAT_VERSION

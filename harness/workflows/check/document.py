@@ -7,8 +7,11 @@ from typing import get_args
 from harness.report import cells, text
 from harness.report.cells import Cell, Unit
 from harness.report.document import Document, Sentence, Table, Tone, sentences
+from harness.workflows.check.baseline import LIVE
 from harness.workflows.check.gate import Change, RowStatus, Ruling, Verdict
+from harness.workflows.wording import who_grew
 
+_PEAK, _MOST_CAUSES = "peak_reserved_bytes", 10
 _HEADLINES = {
     "broken": "Memory check failed: a policy crashed or made a wrong placement",
     "regressed": "Memory check failed",
@@ -30,20 +33,29 @@ def _headline(rulings: Sequence[Ruling], verdict: Verdict, updated: bool) -> str
     tally = text.plural(len(rulings), "row")
     if counts:
         tally += ": " + ", ".join(f"{counts[s]} {s}" for s in get_args(RowStatus) if counts[s])
-    return f"{'Baseline updated' if updated else _HEADLINES[verdict]} ({tally})."
+    if updated:
+        return f"Baseline updated ({tally})."
+    left_out = sum(not ruling.compared for ruling in rulings)
+    if not left_out:
+        return f"{_HEADLINES[verdict]} ({tally})."
+    opening = "Memory check incomplete" if verdict == "passed" else _HEADLINES[verdict]
+    verb = "was" if left_out == 1 else "were"
+    return f"{opening} ({tally}). {text.plural(left_out, 'row')} {verb} not compared."
 
 
 def _advice(rulings: Sequence[Ruling], verdict: Verdict, updated: bool) -> list[str]:
     statuses = {ruling.status for ruling in rulings}
     notes = [
-        f"{ruling.cell.trace} through {ruling.cell.allocator}: {ruling.result.message}"
+        f"{ruling.cell.trace} through {ruling.cell.allocator}: {cause}"
         for ruling in rulings
-        if ruling.status in ("broken", "regressed") and ruling.result.message
+        if ruling.status in ("broken", "regressed", "trace changed") and (cause := _cause(ruling))
     ]
+    if len(notes) > _MOST_CAUSES:
+        notes[_MOST_CAUSES:] = [f"The table has {len(notes) - _MOST_CAUSES:,} more such rows."]
     if updated or verdict in ("broken", "interrupted"):
         return notes
     if "trace changed" in statuses:
-        notes.append("A trace's content changed, so its rows were not compared.")
+        notes.append("A trace's content changed, so its rows were not compared; --strict does.")
     if "regressed" in statuses:
         notes.append("If this is intended, accept it: run the same command with --update.")
     elif statuses & {"improved", "new", "trace changed"}:
@@ -53,20 +65,42 @@ def _advice(rulings: Sequence[Ruling], verdict: Verdict, updated: bool) -> list[
     return notes
 
 
+def _cause(ruling: Ruling) -> str:
+    """Why a row failed, or whether the program or the allocator made its peak grow."""
+    if ruling.result.outcome != "ok" or ruling.accepted is None:
+        return ruling.result.message
+    old, new = ruling.accepted.figures, ruling.entry.figures
+    if _PEAK not in old or (growth := new[_PEAK] - old[_PEAK]) <= 0:
+        return ""
+    if not ruling.trace_changed:
+        return f"the trace is the same, so the allocator grew, by {text.size(growth)}."
+    if LIVE not in old:
+        return "the trace changed, and this baseline lacks the live peak that would say how."
+    return f"{who_grew(new[LIVE] - old[LIVE], growth)}."
+
+
 def _changes(rulings: Sequence[Ruling]) -> Table:
     """One line for each figure that moved, worst first."""
     rows: list[Sequence[Cell]] = []
     for ruling in sorted(rulings, key=lambda ruling: get_args(RowStatus).index(ruling.status)):
-        if ruling.status in ("new", "trace changed"):
-            rows.append((ruling.status, str(ruling.cell), "", "", "", ""))
-        for change in ruling.changes:
+        for change in ruling.changes if ruling.compared else _uncompared(ruling):
             name = change.metric.removesuffix("_bytes").replace("_", " ")
             rows.append((change.status, str(ruling.cell), name, *_movement(change)))
     return Table(("status", "trace, policy", "metric", "before", "after", "change"), rows)
 
 
+def _uncompared(ruling: Ruling) -> list[Change]:
+    """The figures of a row that was not judged: those that moved, or else its peak."""
+    before, after, status = ruling.accepted, ruling.entry, ruling.status
+    if not after.figures or (before and not before.figures):
+        return [Change("outcome", before.outcome if before else "", after.outcome, status)]
+    old = before.figures if before else {}
+    moved = [name for name in old if old[name] != after.figures[name]] or [_PEAK]
+    return [Change(name, old.get(name, ""), after.figures[name], status) for name in moved]
+
+
 def _movement(change: Change) -> Sequence[Cell]:
     metric, before, after, _ = change
     if isinstance(before, str) or isinstance(after, str):
-        return str(before), str(after), ""
+        return str(before), after if isinstance(after, str) else cells.count(after), ""
     return cells.movement(before, after, Unit.BYTES if metric.endswith("_bytes") else Unit.COUNT)

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from harness.engine.conditions import DEFINING
 from harness.engine.result import Result
-from harness.workflows.check.baseline import METRICS, Baseline, Entry, RowKey, allowance
+from harness.workflows.check.baseline import Baseline, Entry, RowKey, allowance
 
 RowStatus = Literal[
     "broken", "regressed", "trace changed", "new", "improved", "tolerated", "unchanged"
@@ -26,28 +26,40 @@ class Ruling:
     cell: RowKey
     result: Result
     entry: Entry
+    accepted: Entry | None
     status: RowStatus
     changes: tuple[Change, ...] = ()
 
+    @property
+    def compared(self) -> bool:
+        return self.status not in ("new", "trace changed")
+
+    @property
+    def trace_changed(self) -> bool:
+        return self.accepted is not None and self.accepted.digest != self.entry.digest
+
     def to_dict(self) -> dict[str, Any]:
         changes = [change._asdict() for change in self.changes]
+        conditions = {n: getattr(self.cell.conditions, n) for n in DEFINING if n != "device"}
         return {
             **self.result.to_dict(),
             "trace": self.cell.trace,
             "allocator": self.cell.allocator,
-            **{name: getattr(self.cell.conditions, name) for name in DEFINING if name != "device"},
+            "capacity": conditions["capacity"],
+            "flatten_images": conditions["flatten_images"],
             "status": self.status,
             "changes": changes,
+            **conditions,  # any others come last, so that the CSV's columns keep their places
         }
 
 
 def judge(baseline: Baseline, cell: RowKey, result: Result, digest: str) -> Ruling:
     before, after = baseline.entries.get(cell), Entry.of(result, digest)
-    ruling = Ruling(cell, result, after, "unchanged")
+    ruling = Ruling(cell, result, after, before, "unchanged")
     if after.outcome in ("invalid", "error"):
         change = Change("outcome", before.outcome if before else "", after.outcome, "broken")
         return replace(ruling, status="broken", changes=(change,))
-    if before is None or before.digest != digest:
+    if before is None or (ruling.trace_changed and not baseline.strict):
         return replace(ruling, status="trace changed" if before else "new")
     changes = _changes(baseline, before, after)
     found = {change.status for change in changes}
@@ -63,8 +75,8 @@ def _changes(baseline: Baseline, before: Entry, after: Entry) -> list[Change]:
         status = "regressed" if before.outcome == "ok" else status
         return [Change("outcome", before.outcome, after.outcome, status)]
     changes = []
-    for metric in METRICS:
-        old, new = before.figures.get(metric, 0), after.figures.get(metric, 0)
+    for metric, old in before.figures.items():
+        new = after.figures[metric]
         if new != old:
             allowed = allowance(baseline.tolerances.get(metric, "0"), old)
             status = (
@@ -81,7 +93,7 @@ def verdict(rulings: Sequence[Ruling], updating: bool) -> Verdict:
         return "broken"
     if "regressed" in statuses and not updating:
         return "regressed"
-    counted = [f for f in rulings if updating or f.status not in ("new", "trace changed")]
+    counted = [f for f in rulings if updating or f.compared]
     measured = any(f.result.outcome == "ok" or f.status == "regressed" for f in counted)
     return "passed" if measured else "nothing measured"
 

@@ -33,11 +33,17 @@ class Selection:
         sources: Sequence[TraceLike],
         specs: Sequence[Spec],
         conditions: Conditions,
+        names_device: bool,
     ) -> None:
+        """`names_device` tells an explicit `sim` from the default."""
         if not isinstance(conditions.device, str):
             raise InputError("a baseline holds a device's name; give one such as opencl")
         self._root, self._conditions = baseline.root, conditions
-        self._traces = {trace.name: trace for trace in map(self._rename, self._found(sources))}
+        self._traces: dict[str, Trace] = {}
+        for trace in map(self._rename, self._found(sources)):
+            first = self._traces.setdefault(trace.name, trace)
+            if first is not trace and digest(first) != digest(trace):
+                raise InputError(f"{trace.name}: two traces have this name; save each to a file")
         known = list(baseline.entries)
         names = list(self._traces) if sources else [cell.trace for cell in known]
         named = [self._rebase_spec(spec) for spec in specs]
@@ -49,7 +55,11 @@ class Selection:
             listed = [cell for cell in known if cell.trace == name]
             for spec in named or [cell.allocator for cell in listed] or usual:
                 rows = [cell for cell in listed if cell.allocator == spec]
-                cells += rows if rows and not asked.defining else [RowKey(name, spec, asked)]
+                cells += (
+                    rows
+                    if rows and not (asked.defining or names_device)
+                    else [RowKey(name, spec, asked)]
+                )
         self.cells = list(dict.fromkeys(cells))
         self._finished: dict[int, tuple[RowKey, Result, str]] = {}
 
@@ -62,6 +72,8 @@ class Selection:
                 log.warning("%s", error)
 
     def _rename(self, trace: Trace) -> Trace:
+        if not exists(trace.name, Path()):
+            raise InputError(f"{trace.name}: a baseline names its traces; save this one to a file")
         dims = self._conditions.dims if trace.is_model and find_file(trace.name) else {}
         return replace(trace, name=with_dims(moved(trace.name, self._rebase), dims))
 

@@ -54,4 +54,6 @@ def _beside(row: Result, best: tuple[int, str] | None) -> Result:
     nbytes, planner = best
     reserved = row.peak_reserved_bytes
     over = reserved / nbytes - 1 if nbytes and reserved is not None else None
+    if row.proven_optimal and reserved is not None and nbytes < reserved:
+        row = replace(row, proven_optimal=False)  # whatever its planner says
     return replace(row, best_plan=planner, best_plan_bytes=nbytes, over_best_plan=over)

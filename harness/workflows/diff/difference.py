@@ -11,6 +11,7 @@ from harness.engine.heap import Heap
 from harness.engine.metrics import peak_event
 from harness.engine.result import Result
 from harness.traces.digest import digest
+from harness.workflows.wording import who_grew
 
 
 class Site(NamedTuple):
@@ -41,11 +42,8 @@ def contrast(before: Result, after: Result) -> Difference:
         demand = after.peak_live_bytes - before.peak_live_bytes
         figures.update(growth_bytes=growth, demand_bytes=demand, waste_bytes=growth - demand)
         change = f"goes from {size(before.peak_reserved_bytes)} to" if growth else "stays at"
-        sentences.append(
-            f"Peak reserved {change} "
-            f"{size(after.peak_reserved_bytes)}: the program asks for {_more(demand)}, "
-            f"and the allocator wastes {_more(growth - demand)}."
-        )
+        peak = size(after.peak_reserved_bytes)
+        sentences.append(f"Peak reserved {change} {peak}: {who_grew(demand, growth)}.")
     figures["first_difference"] = None
     if before.detail.log is None or after.detail.log is None:
         return Difference(sentences, figures, [])
@@ -60,10 +58,6 @@ def contrast(before: Result, after: Result) -> Difference:
         sentences.append(parting.pop("sentence"))
         figures["first_difference"] = parting
     return Difference(sentences, figures, [] if old.log.stop or new.log.stop else _sites(old, new))
-
-
-def _more(nbytes: int) -> str:
-    return f"{size(abs(nbytes))} {'more' if nbytes > 0 else 'less'}" if nbytes else "no more"
 
 
 def _first_decision(old: Heap, new: Heap, *names: str) -> dict[str, Any] | None:

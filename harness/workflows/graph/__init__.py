@@ -93,7 +93,7 @@ class GraphMemory(Answer):
 
 
 def graph(
-    file: Place,
+    file: Place | Trace,
     *,
     dims: DimValues | Iterable[str] | None = None,
     merge: bool = False,
@@ -108,7 +108,8 @@ def graph(
     Each `backend` is `NAME=OP,OP`, and `merge` joins their operators into regions. With a
     `capacity` workspaces are chosen to fit it. `output` is a file to write the trace to.
     """
-    name, conditions = os.fspath(file), Conditions.parse(dims=dims, capacity=capacity)
+    name = file.name if isinstance(file, Trace) else os.fspath(file)
+    conditions = Conditions.parse(dims=dims, capacity=capacity)
     check_report(report)
     if output is not None:
         formats.writer_for(output)

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from harness import corpus
 from harness.report.document import Copyable, Document, Lines, Medium, Sentence
 from harness.system import git
 from harness.workflows import check
@@ -64,18 +63,29 @@ def init(
     allocators: Specs | None = None,
     *,
     repo: Place = ".",
+    strict: bool | None = None,
     **options: Unpack[Options],
 ) -> Setup:
-    """Measure the traces and policies for a first baseline, and write what else is missing."""
+    """Measure the traces and policies for a first baseline, and write what else is missing.
+
+    The baseline is `strict` unless that is False.
+    """
     root = git.top_level(Path(repo))
     with Bench(options, WITHOUT) as bench:
         conditions = bench.conditions
     path = root / baselines.DEFAULT_PATH
     if new := not path.exists():
-        sources: Traces = listed(traces) or corpus.REPRESENTATIVE
-        first = check.run_gate(baselines.Baseline(root), path, sources, allocators, True, options)
+        first = check.run_gate(
+            path, root, traces, allocators, True, None, strict is not False, options
+        )
         if not first.updated:
             return Setup(root, {}, first)
-    elif listed(traces) or listed(allocators) or conditions.defining or conditions.dims:
+    elif (
+        listed(traces)
+        or listed(allocators)
+        or conditions.defining
+        or conditions.dims
+        or strict is not None
+    ):
         log.warning("there is a baseline already; add to it with allocbench check ... --update")
     return Setup(root, {path: new} | scaffold(root))

@@ -13,8 +13,9 @@ from allocators.specs.spec import Spec
 from harness import formats
 from harness.engine.conditions import Conditions
 from harness.formats.cases import write_case
+from harness.formats.lifetime_csv import overwrites_path
 from harness.loading import load
-from harness.system.files import check_output, check_unedited, sealed, write_text
+from harness.system.files import check_output, check_unedited, replacing_together, sealed
 from harness.traces.features import Feature
 from harness.traces.trace import Trace
 from harness.workflows.answer import Place
@@ -96,7 +97,9 @@ class Reproducer:
 
     @property
     def paths(self) -> list[Path]:
-        return [path for path in (self.trace, self.test, self.case) if path]
+        beside = overwrites_path(self.trace)
+        written = self.trace, beside if beside.exists() else None, self.test, self.case
+        return [path for path in written if path]
 
     def write(self, trace: Trace, confirm: Callable[[Trace], Evidence]) -> Evidence:
         """`confirm` is shown the trace as it reads back, before any file is replaced."""
@@ -108,11 +111,10 @@ class Reproducer:
         with tempfile.TemporaryDirectory() as folder:
             write(trace, draft := Path(folder, self.trace.name))
             evidence = confirm(load(draft))
-        formats.save(trace, self.trace, lifetimes=lifetimes)
-        if self.test:
-            write_text(self.test, self._test_source())
-        if self.case:
-            self._write_case(self.case, evidence)
+        with replacing_together({self.test: self._test_source().encode()} if self.test else {}):
+            formats.save(trace, self.trace, lifetimes=lifetimes)
+            if self.case:
+                self._write_case(self.case, evidence)
         return evidence
 
     def _write_case(self, path: Path, evidence: Evidence) -> None:

@@ -1,10 +1,14 @@
 """`tune`: search the settings of policies, and recommend one."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Unpack
 
+from allocators.errors import InputError
+from allocators.specs.policy import Policy
+from allocators.specs.spec import SpecLike
 from harness.engine.job import Job
 from harness.engine.result import Result
 from harness.report import text
@@ -27,10 +31,14 @@ class Recommendation(Answer):
     _STEM, _BESIDE_PAGE = "tune", ("md", "json")
 
     @property
-    def recommended(self) -> str | None:
-        """The spec to use, if any setting serves every trace within the limit on calls."""
-        best = self.tuning.recommended
-        return best.spec.typed if best else None
+    def recommended(self) -> SpecLike | None:
+        """The spec to use, or for a class a partial of it. None if no setting qualifies."""
+        if (best := self.tuning.recommended) is None:
+            return None
+        if best.spec.factory is None:
+            return best.spec.typed
+        policy = Policy.of(best.spec.factory).configured(best.spec)
+        return functools.partial(policy.factory, **policy.arguments)
 
     @property
     def rows(self) -> list[Result]:
@@ -69,7 +77,8 @@ def tune(
                 yield index, row
                 bench.doing(f"[{next(count)}] replayed {row.trace} through {row.allocator}")
 
-        loaded = bench.traces(traces)
+        if not (loaded := bench.traces(traces)):
+            raise InputError("no trace is given; name one or more")
         spaces = [space_of(spec, loaded, bench.executor) for spec in specs]
         spaces = spaces or online_spaces(loaded, bench.executor)
         tuning = Tuning(loaded, spaces, bench.conditions, max_trials, max_calls, bool(specs))
