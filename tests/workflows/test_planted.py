@@ -50,7 +50,9 @@ def project(seed):
     tensors = {
         name: {"shape": [n], "dtype": "uint8"} for name, n in zip("xyz", (a, b, c), strict=True)
     }
+    tensors["input"] = {"bytes": 8}
     operators = [
+        {"name": "e", "inputs": ["input"], "outputs": ["x"]},
         {"name": "f", "inputs": ["x"], "outputs": ["y"]},
         {"name": "g", "inputs": ["y"], "outputs": ["z"]},
     ]
@@ -58,7 +60,7 @@ def project(seed):
         "format_version": 1,
         "tensors": tensors,
         "ops": operators,
-        "inputs": ["x"],
+        "inputs": ["input"],
         "outputs": ["z"],
     }
     files = {
