@@ -18,6 +18,20 @@ def round_up(nbytes: int, multiple: int) -> int:
 
 def parse_size(size: str | int) -> int:
     """Read `4096`, `4KiB` or `1.5GiB`. `4KB` is refused, since people mean two things by it."""
+    nbytes = _exact_bytes(size)
+    if nbytes.denominator != 1:
+        raise InputError(f"{size!r} is not a whole number of bytes; round it")
+    return int(nbytes)
+
+
+def parse_limit(size: str | int) -> int:
+    """Read a limit or a tolerance as `parse_size` does, but round `1.7GiB` down to whole bytes."""
+    return int(_exact_bytes(size))
+
+
+def _exact_bytes(size: str | int) -> Fraction:
+    if isinstance(size, int) and size.bit_length() > 256:  # Python may refuse to print it
+        raise InputError("this size does not fit in 63 bits; check its unit")
     match = _SIZE.fullmatch(str(size).strip().lower())
     if match is None:
         raise InputError(f"{size!r} is not a size; write it like 4096, 4KiB or 2GiB")
@@ -28,11 +42,9 @@ def parse_size(size: str | int) -> int:
             raise InputError(f"{size!r} may be decimal or binary; write {binary} or plain bytes")
         raise InputError(f"{size!r} has an unknown unit; use KiB, MiB, GiB, TiB or plain bytes")
     nbytes = Fraction(number) * _SCALES[unit]
-    if nbytes.denominator != 1:
-        raise InputError(f"{size!r} is not a whole number of bytes; round it")
     if nbytes > MAX_BYTES:
         raise InputError(f"{size!r} does not fit in 63 bits; check its unit")
-    return int(nbytes)
+    return nbytes
 
 
 def format_size(nbytes: float) -> str:

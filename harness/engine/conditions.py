@@ -6,7 +6,7 @@ from typing import Any, Self, TypedDict, Unpack
 
 from allocators.api import Device
 from allocators.errors import InputError, at
-from allocators.parts.units import parse_size
+from allocators.parts.units import parse_limit, parse_size
 from harness.graphs.dims import DimValues, parse_dims
 from harness.traces.trace import Trace
 
@@ -41,8 +41,11 @@ class Conditions:
     @classmethod
     def parse(cls, **options: Unpack[ConditionOptions]) -> Self:
         given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
-        for name in ("capacity", "flatten_images", "budget"):
+        for name in ("capacity", "budget"):
             given[name] = optional_size(name, given.get(name))
+        if "flatten_images" in given:
+            with at("flatten-images"):
+                given["flatten_images"] = parse_size(given["flatten_images"])
         dims = given.get("dims", {})
         if not isinstance(dims, Mapping):
             given["dims"] = parse_dims([dims] if isinstance(dims, str) else dims)
@@ -66,5 +69,6 @@ DEFINING = [f.name for f in fields(Conditions) if f.name not in ("dims", "repeat
 
 
 def optional_size(name: str, size: Size | None) -> int | None:
+    """A limit or a tolerance, rounded down to whole bytes."""
     with at(name.replace("_", "-")):
-        return None if size is None else parse_size(size)
+        return None if size is None else parse_limit(size)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, cast, get_args
 
 from allocators.errors import InputError, Outcome, at, suggest
-from allocators.parts.units import parse_size
+from allocators.parts.units import parse_limit, parse_size
 from harness.formats.cases import model, recipe
 from harness.formats.cases.model import Case, Figure, Loader, Side
 from harness.system.files import check_version
@@ -29,7 +29,7 @@ def read_case(path: Path, load: Loader) -> Case:
         if "failing" not in document:
             raise InputError("[failing] is missing; add it, with a spec and an outcome")
         with at("capacity"):
-            capacity = parse_size(document["capacity"]) if "capacity" in document else None
+            capacity = parse_limit(document["capacity"]) if "capacity" in document else None
         link = _prose(document, "link") if "link" in document else None
         reported = _prose(document, "reported") if "reported" in document else None
         cause, shared = _prose(document, "cause"), _trace(document, path, load)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from allocators.api import Request
 from allocators.errors import InputError, at, suggest
 from allocators.parts.tensors import tensor_request
-from allocators.parts.units import MAX_BYTES, parse_size
+from allocators.parts.units import MAX_BYTES, parse_limit, parse_size
 from harness.formats.models import importing
 from harness.formats.source import Source
 from harness.graphs.model import Algorithm, Convolution, Dims, Graph, GraphTensor, Operator
@@ -158,7 +158,7 @@ def _operator(name: str, entry: Any, dims: Dims) -> Operator:
         backend=None if entry.get("backend") is None else _field(entry, "backend", str),
         workspace_bytes=_size(entry.get("workspace", 0)),
         algorithms=tuple(algorithms),
-        workspace_limit=None if limit is None else _size(limit),
+        workspace_limit=None if limit is None else parse_limit(limit),
         convolution=_convolution(entry["convolution"], dims) if "convolution" in entry else None,
     )
 
