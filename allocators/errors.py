@@ -1,12 +1,17 @@
 """The exceptions that cross package boundaries."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
 Outcome = Literal["ok", "unsupported", "oom", "invalid", "error"]
 """How a replay ended."""
+
+_MOST_VALUE_CHARACTERS = 300
+_MOST_MESSAGE_CHARACTERS = 1500
+_LONG_WORD = re.compile(rf"\S{{{_MOST_VALUE_CHARACTERS + 1},}}")
 
 
 class OutOfMemory(Exception):
@@ -18,7 +23,26 @@ class Unsupported(Exception):
 
 
 class InputError(ValueError):
-    """Something the user supplied is wrong. The message names the place and the remedy."""
+    """Something the user supplied is wrong. The message names the place and the remedy.
+
+    It may quote any value, since the message is `shortened` here.
+    """
+
+    def __init__(self, message: object = "") -> None:
+        super().__init__(shortened(str(message)))
+
+
+def shortened(message: str) -> str:
+    """Drop the middle of a huge value. The place at the start and the remedy at the end stay."""
+    message = _LONG_WORD.sub(lambda word: _elided(word[0], _MOST_VALUE_CHARACTERS), message)
+    return _elided(message, _MOST_MESSAGE_CHARACTERS)
+
+
+def _elided(text: str, most: int) -> str:
+    if len(text) <= most:
+        return text
+    kept = most // 3
+    return f"{text[:kept]}[...]{text[-kept:]}"
 
 
 @contextmanager
@@ -27,7 +51,7 @@ def at(place: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{place}: {error}") from None
+        raise InputError(f"{_elided(str(place), _MOST_VALUE_CHARACTERS)}: {error}") from None
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

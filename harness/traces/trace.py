@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from allocators.api import Request
-from allocators.errors import InputError, at
+from allocators.errors import InputError, at, shortened
 from allocators.lifetimes import Codes, Form, Ints, Lifetimes, Mask, Overwrite
 from allocators.parts.tensors import TEXTURE_SCOPES, parse_scope
 from allocators.parts.units import MAX_BYTES, round_up
@@ -198,7 +198,7 @@ class Trace:
     def describe(self, row: int) -> str:
         """How messages name an allocation."""
         label = self.labels[self.label[row]]
-        return f"allocation {self.ids[row]}" + (f" ({label})" if label else "")
+        return shortened(f"allocation {self.ids[row]}" + (f" ({label})" if label else ""))
 
     def take(self, rows: Ints) -> Self:
         """The trace with only these rows. A recording describes all of them, so it is dropped."""
