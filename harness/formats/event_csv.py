@@ -12,6 +12,7 @@ from allocators.parts.dtypes import parse_dtype
 from allocators.parts.tensors import FLAT_SCOPES, UNSCOPED, parse_scope, tensor_request
 from harness.formats import cells
 from harness.formats.format import Format
+from harness.formats.names import changed_ids, harmless
 from harness.formats.sink import csv_writer
 from harness.formats.source import Source
 from harness.formats.table import column_name, find_header, open_rows
@@ -142,7 +143,7 @@ def write(trace: Trace, path: Path) -> None:
 
 
 def label_cell(label: str) -> str:
-    return protect_cell(" ".join(label.splitlines()))
+    return protect_cell(harmless(label))
 
 
 def form_cells(form: Form) -> list[str]:
@@ -162,10 +163,12 @@ def _named_events(trace: Trace) -> Iterator[tuple[int, int, str]]:
     """Each kind, row and id. Lifetimes may share an id while alive together; events may not."""
     live: dict[int, str] = {}
     taken = {""}
+    changed = {} if trace.ids.dtype.kind == "i" else changed_ids(map(str, trace.ids.tolist()))
     alloc, free = EventKind.ALLOC.value, EventKind.FREE.value
     for kind, row in zip(trace.events.kind.data, trace.events.row.data, strict=True):
         if kind == alloc:
-            id = cells.identifier(" ".join(str(trace.ids[row]).splitlines()))
+            id = str(trace.ids[row])
+            id = changed.get(id, id)
             while id in taken:
                 id = f"{id}#{row}"
             taken.add(live.setdefault(row, id))

@@ -32,9 +32,15 @@ def _shade(cell: Cell) -> float:
     return 0.0
 
 
+def _harmless(value: object) -> object:
+    """Autoescaping leaves control characters alone. What a macro returns is markup already."""
+    return value if hasattr(value, "__html__") else printable(str(value))
+
+
 _ENVIRONMENT = jinja2.Environment(
     loader=jinja2.PackageLoader("harness.report"),
     autoescape=True,
+    finalize=_harmless,
     trim_blocks=True,
     undefined=jinja2.StrictUndefined,
 )

@@ -21,7 +21,7 @@ def as_csv(records: Sequence[Mapping[str, Any]]) -> str:
     stream = io.StringIO()
     names = list(dict.fromkeys(name for record in records for name in record))
     writer = csv.DictWriter(stream, names, lineterminator="\n")
-    writer.writeheader()
+    writer.writerow({name: _csv_cell(name) for name in names})
     writer.writerows({name: _csv_cell(value) for name, value in r.items()} for r in records)
     return stream.getvalue()
 

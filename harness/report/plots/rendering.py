@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -20,6 +21,7 @@ from harness.report.plots import (
     tuning,
 )
 from harness.report.series import Chart
+from harness.report.text import printable
 
 _DRAWERS: dict[type[Chart], Callable[[Any], Figure]] = {
     series.OverviewChart: overview.draw,
@@ -36,7 +38,18 @@ _DRAWERS: dict[type[Chart], Callable[[Any], Figure]] = {
 
 def draw(chart: Chart) -> Figure:
     with style.drawing():
-        return _DRAWERS[type(chart)](chart)
+        return _DRAWERS[type(chart)](_harmless(chart))
+
+
+def _harmless(value: Any) -> Any:
+    """A chart, or a part of one, with control characters spelt out. SVG cannot hold them."""
+    if isinstance(value, str):
+        return "\n".join(map(printable, value.split("\n")))
+    if isinstance(value, tuple):
+        return tuple(map(_harmless, value))
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(value, **{f.name: _harmless(getattr(value, f.name)) for f in fields(value)})
+    return value
 
 
 def as_svg(chart: Chart) -> bytes:
