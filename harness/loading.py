@@ -17,6 +17,7 @@ from harness.formats import save as save  # the suites find it here, on any comm
 from harness.formats.source import Source, UnknownFormat
 from harness.graphs.dims import DimValues, split_dims
 from harness.graphs.model import Graph
+from harness.graphs.unused_dims import warn_of_unused_dims
 from harness.traces import generators
 from harness.traces.trace import NoHistory, Trace
 
@@ -41,7 +42,7 @@ def load(source: TraceLike, dims: DimValues | None = None) -> Trace:
 
     `dims` binds a model's symbolic dimensions. Lists of values give one run after another.
     """
-    return _only(source, _load(source, dims or {}))
+    return _only(source, load_all([source], dims))
 
 
 def _only(source: TraceLike, traces: list[Trace]) -> Trace:
@@ -50,9 +51,23 @@ def _only(source: TraceLike, traces: list[Trace]) -> Trace:
     return traces[0]
 
 
-def load_all(sources: Iterable[TraceLike], dims: DimValues | None = None) -> list[Trace]:
-    """Read files, folders, bundled names and patterns of them. A path wins over a name."""
-    return [trace for source in sources for trace in _load(source, dims or {})]
+def load_all(
+    sources: Iterable[TraceLike], dims: DimValues | None = None, *, skip_empty: bool = False
+) -> list[Trace]:
+    """Read files, folders, bundled names and patterns of them. A path wins over a name.
+
+    With `skip_empty`, a folder or a pattern that stands for no trace is only warned of.
+    """
+    traces = []
+    for source in sources:
+        try:
+            traces += _load(source, dims or {})
+        except NoTraces as error:
+            if not skip_empty:
+                raise
+            log.warning("%s", error)
+    warn_of_unused_dims(traces, dims or {})
+    return traces
 
 
 def _load(source: TraceLike, dims: DimValues) -> list[Trace]:
@@ -79,7 +94,11 @@ def _load_path(name: str, dims: DimValues) -> list[Trace]:
     if os.path.isdir(folder := os.path.expanduser(name)):  # noqa: PTH111, PTH112
         return _read_folder(Path(folder), dims)
     source = _source(name, dims)
-    return [formats.read(source)] if source else []
+    if source is None:
+        return []
+    traces = [formats.read(source)]
+    warn_of_unused_dims(traces, [key for key in source.dims if key not in dims])  # in its name
+    return traces
 
 
 def load_cases(names: Sequence[str] = ()) -> "list[Case]":
@@ -118,11 +137,14 @@ def _source(name: str, dims: DimValues) -> Source | None:
 
 def load_graphs(name: str, dims: DimValues) -> list[Graph]:
     """A model, once for each run of `dims`."""
-    if source := _source(name, dims):
-        return formats.read_graphs(source)
-    if name in corpus.ORIGINS:
-        return formats.read_graphs(Source(corpus.path(name), name, dims=dims))
-    raise InputError(f"{name!r} is no file or bundled graph; {suggest(name, corpus.ORIGINS)}")
+    source = _source(name, dims)
+    if source is None and name in corpus.ORIGINS:
+        source = Source(corpus.path(name), name, dims=dims)
+    if source is None:
+        raise InputError(f"{name!r} is no file or bundled graph; {suggest(name, corpus.ORIGINS)}")
+    graphs = formats.read_graphs(source)
+    warn_of_unused_dims(graphs[:1], source.dims)
+    return graphs
 
 
 def is_named(source: str) -> bool:

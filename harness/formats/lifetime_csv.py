@@ -21,13 +21,14 @@ from allocators.planned import Plan
 from allocators.recording import Recording
 from harness.formats import cells
 from harness.formats.format import Format
+from harness.formats.names import harmless
 from harness.formats.sink import csv_writer
 from harness.formats.source import Source, UnknownFormat
 from harness.formats.table import column_name, find_header, open_rows
 from harness.system.files import protect_cell, unprotect_cell
+from harness.traces import limits
 from harness.traces.columns import LABEL, Interned
 from harness.traces.features import Feature
-from harness.traces.limits import MAX_EVENTS
 from harness.traces.trace import Trace, check_overwrite, encode, make_lifetimes, pack_ids
 
 _ALIASES = {"buffer": "id", "buffer_id": "id", "start": "lower", "begin": "lower", "end": "upper"}
@@ -89,8 +90,8 @@ def read(source: Source) -> Trace:
                 raise InputError(f"buffer {ids[-1]} ends at {end} but starts at {start}; {rule}")
             if not alignment or max(end + 1, offset + size) > MAX_BYTES:
                 raise InputError("an alignment of 0, or a figure beyond 63 bits; correct it")
-            if len(ids) > MAX_EVENTS // 2:
-                raise InputError(f"more than {MAX_EVENTS // 2:,} buffers; split the file")
+            if len(ids) > limits.MAX_EVENTS // 2:
+                raise InputError(f"more than {limits.MAX_EVENTS // 2:,} buffers; split the file")
             for column, value in (
                 (lower, start),
                 (upper, end + past_end),
@@ -147,9 +148,11 @@ def _add_overwrites(beside: Source, table: Lifetimes, ids: Sequence[str]) -> Lif
             raise InputError(f"{beside.name} has {count} with the id {id!r}; correct the id")
         return row
 
-    overwrites = []
+    overwrites: list[Overwrite] = []
     with open_rows(source, header, _OVERWRITE_COLUMNS) as rows:
         for writer, target, text in rows:
+            if len(overwrites) >= limits.MAX_EVENTS // 2:
+                raise InputError(f"more than {limits.MAX_EVENTS // 2:,} overwrites; split the file")
             offset = cells.size("offset", cells.clean(text) or "0", header.delimiter)
             overwrites.append(Overwrite(find(writer), find(target), offset))
             check_overwrite(table, overwrites[-1])
@@ -202,9 +205,10 @@ def _write_overwrites(overwrites: Sequence[Overwrite], ids: Sequence[str], path:
 
 
 def _written_ids(trace: Trace, plan: bool) -> list[str]:
-    ids = [cells.identifier(str(id)) for id in trace.ids.tolist()]
+    ids = [str(id).strip() for id in trace.ids.tolist()]
     if plan:  # MiniMalloc splits at every comma and line end, whatever the quotes
-        ids = [re.sub(r'[,"\r\n]', "_", id) for id in ids]
+        ids = [re.sub(r'[,"\r\n]', "_", cells.identifier(id)) for id in ids]
+    ids = [cells.identifier(harmless(id)) for id in ids]
     if len(set(ids)) < len(ids):  # events may use an id again, and buffers may not
         ids = [f"{id}#{row}" for row, id in enumerate(ids)]
     return [protect_cell(id) for id in ids]

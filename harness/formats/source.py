@@ -99,7 +99,7 @@ class _ShortLines(io.RawIOBase):
         return len(chunk)
 
 
-def _read_whole(stream: IO[bytes]) -> bytes:
+def read_whole(stream: IO[bytes]) -> bytes:
     content = io.BytesIO()
     while chunk := stream.read(_CHUNK_BYTES):
         content.write(chunk)
@@ -132,7 +132,7 @@ class Source:
         if self.path.is_file():
             return None
         with self.path.open("rb") as pipe:
-            return _read_whole(pipe)
+            return read_whole(pipe)
 
     @contextmanager
     def binary(self) -> Iterator[IO[bytes]]:
@@ -208,7 +208,7 @@ class Source:
 
     def json(self) -> Any:
         with self.binary() as stream:
-            content = _read_whole(stream)
+            content = read_whole(stream)
         try:
             return json.loads(content, parse_float=_whole_if_possible)
         except UnicodeDecodeError as error:

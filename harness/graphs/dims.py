@@ -1,10 +1,12 @@
 """The values given for a model's symbolic dimensions."""
 
+import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from allocators.errors import InputError
 from harness.graphs.model import Dims
+from harness.traces import limits
 
 DimValues = Mapping[str, int | Sequence[int]]
 
@@ -26,8 +28,17 @@ def parse_dims(settings: Iterable[str]) -> dict[str, list[int]]:
 
 def runs(dims: DimValues) -> list[Dims]:
     """One binding for each run of the model. Lists advance together, and single values stay."""
-    lists = {name: list(v) if isinstance(v, Iterable) else [v] for name, v in dims.items()}
+    most = limits.MAX_DIM_VALUES // max(len(dims), 1)
+    lists = {
+        name: list(itertools.islice(values, most + 1)) if isinstance(values, Iterable) else [values]
+        for name, values in dims.items()
+    }
     count = max(map(len, lists.values()), default=1)
+    if count > most:
+        raise InputError(
+            f"--dim: runs times dimensions exceed the limit of {limits.MAX_DIM_VALUES:,}; "
+            "give fewer values"
+        )
     for name, values in lists.items():
         if len(values) not in (1, count) or min(values, default=-1) < 0:
             raise InputError(

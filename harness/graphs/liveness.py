@@ -25,9 +25,9 @@ def to_trace(runs: Sequence[Graph], device: str | None = None) -> Trace:
     counts = Counter(span.tensor.device for span in _traced(first)) or Counter([""])
     device = choose_device(first.name, device, dict(sorted(counts.items())))
     builder = TraceBuilder()
-    for graph in runs:
+    for number, graph in enumerate(runs, 1):
         tensors, survivors = _add_run(builder, graph, device)
-        for name in survivors if graph is not runs[-1] else ():
+        for name in survivors if number < len(runs) else ():
             builder.free(name)
 
     fixed = (first.tensors[n] for n in (*first.constants, *_fixed_inputs(first)))
@@ -36,7 +36,14 @@ def to_trace(runs: Sequence[Graph], device: str | None = None) -> Trace:
         fixed_bytes=sum(t.request.nbytes for t in fixed if t.request and t.device == device),
         unknown_size_skipped=len(_unsized(first)),
     )
-    return replace(trace, recording=None if runs[1:] else _recording(tensors), is_model=True)
+    recording = None if runs[1:] else _recording(tensors)
+    return replace(trace, recording=recording, is_model=True, dimensions=first.dimensions)
+
+
+def events_in_a_run(graph: Graph) -> int:
+    """On the busiest device, if another run follows and so all is freed."""
+    counts = Counter(span.tensor.device for span in _traced(graph) if span.tensor.request)
+    return 2 * max(counts.values(), default=0)
 
 
 def _fixed_inputs(graph: Graph) -> tuple[str, ...]:

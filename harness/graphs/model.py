@@ -79,3 +79,5 @@ class Graph:
     """Whether inputs have storage of their own, like constants, and so are not in the trace."""
     constant_steps: Mapping[str, int] = field(default_factory=dict)
     """The step before which each constant stands, where the source gives it a place."""
+    dimensions: frozenset[str] = frozenset()
+    """The names of its symbolic dimensions."""

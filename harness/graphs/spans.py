@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
+from allocators.errors import InputError
 from harness.graphs.model import Graph, GraphTensor
+from harness.traces import limits
 
 
 class Span(NamedTuple):
@@ -21,7 +23,15 @@ class Span(NamedTuple):
 def bases(graph: Graph) -> dict[str, tuple[str, ...]]:
     """For each tensor, those that own its memory: itself, a view's base, or a tuple's fields."""
     owners: dict[str, tuple[str, ...]] = {name: (name,) for name in graph.tensors}
+    has_tuples, reads = any(operator.kind == "tuple" for operator in graph.operators), 0
     for operator in graph.operators:
+        if has_tuples:  # reading one reads all that it holds, so the work can be quadratic
+            reads += sum(len(owners[name]) for name in operator.inputs)
+            if reads > limits.MAX_GRAPH_ITEMS:
+                raise InputError(
+                    f"{graph.name}: its operators read more than the limit of "
+                    f"{limits.MAX_GRAPH_ITEMS:,} tensors through tuples; use smaller tuples"
+                )
         if operator.view:
             viewed = operator.inputs if operator.kind == "tuple" else operator.inputs[:1]
             shared = tuple(dict.fromkeys(owner for name in viewed for owner in owners[name]))

@@ -15,10 +15,9 @@ from allocators.lifetimes import Form
 from allocators.parts.units import MAX_BYTES
 from allocators.specs.params import Param, parameters, parse_settings
 from allocators.specs.spec import split_settings
+from harness.traces import limits
 from harness.traces.builder import FLAT, TraceBuilder
 from harness.traces.trace import Trace
-
-MAX_ALLOCATIONS = 5_000_000
 
 Seed = Annotated[int, Param("Chooses the random sizes.", minimum=0)]
 Count = Annotated[int, Param(minimum=1)]
@@ -28,8 +27,10 @@ class _Program:
     """A builder that numbers its own allocations and draws its own sizes."""
 
     def __init__(self, seed: int, most_allocations: int) -> None:
-        if most_allocations > MAX_ALLOCATIONS:
-            raise InputError(f"that could exceed {MAX_ALLOCATIONS:,} allocations; ask for fewer")
+        if most_allocations > limits.MAX_GENERATED_ALLOCATIONS:
+            raise InputError(
+                f"that could exceed {limits.MAX_GENERATED_ALLOCATIONS:,} allocations; ask for fewer"
+            )
         self._random = random.Random(seed).random
         self._builder = TraceBuilder()
         self._seed = seed

@@ -19,4 +19,39 @@ MAX_JSON_DEPTH = 200
 MAX_JSON_DIGITS = 4000
 
 MAX_IN_MEMORY_BYTES = 4 << 30
-"""What cannot be streamed: a pipe's content, and JSON that is parsed whole."""
+"""What cannot be streamed: a pipe's content, a pickle, JSON parsed whole, a Parquet column."""
+
+MAX_CSV_FIELD_CHARACTERS = 131_072
+"""Python's `csv` module enforces it."""
+
+MAX_MODEL_BYTES = 1 << 31
+"""Neither a protocol buffer nor a FlatBuffer can be longer."""
+
+MAX_RANK = 64
+
+MAX_INFERENCE_SECONDS = 60
+
+MAX_DIM_VALUES = 1_000_000
+"""The runs of a model, times the dimensions that are given."""
+
+MAX_GRAPH_ITEMS = 20_000_000
+"""Tensors and operators over all of a model's distinct runs; also tensors read through tuples."""
+
+MAX_GENERATED_ALLOCATIONS = 5_000_000
+
+MAX_RECIPE_STEPS = 2_000_000
+"""A mistyped loop bound is refused at once, rather than after minutes."""
+
+MAX_RECIPE_CHARACTERS = 500_000_000
+"""With its loops written out."""
+
+MAX_RECIPE_DEPTH = 8
+
+MAX_NESTED_TUPLES = 1000
+"""In one tuple of a pickle, counting a shared one each time. A snapshot nests none."""
+
+MAX_MAPPED_BYTES = 4 << 40
+"""A snapshot's expandable segments at one moment. They are followed page by page."""
+
+MAX_REMAPPED_BYTES = 512 << 40
+"""All that a snapshot's history maps and unmaps."""

@@ -61,6 +61,8 @@ class Trace:
     """Whether it was derived from a model's graph."""
     has_history: bool = True
     """False for a snapshot of the live blocks alone, which can be described but not replayed."""
+    dimensions: frozenset[str] = frozenset()
+    """The symbolic dimensions of the model that it was just derived from. No file stores them."""
 
     @classmethod
     def from_rows(

@@ -10,6 +10,7 @@ from harness.formats.models import onnx_model
 from harness.formats.source import Source
 from harness.graphs.model import Convolution
 from harness.graphs.spans import spans
+from harness.loading import load_graphs
 from tests.graphs.model_files import expected, figures, mutations
 
 onnx = pytest.importorskip("onnx")
@@ -53,8 +54,8 @@ def test_light_models_give_their_figures(name):
     assert figures(onnx_model.read(source, {})) == wanted
 
 
-def test_an_unsorted_model_with_external_weights(read, caplog):
-    graph = read(network(), {"batch": 2, "bach": 1})
+def test_an_unsorted_model_with_external_weights(write, caplog):
+    (graph,) = load_graphs(write("m", network()), {"batch": 2, "bach": 1})
     assert {s.name: s.nbytes for s in spans(graph)} == {"x": 1944, "c": 512, "s": 32, "y": 512}
     assert graph.constants == ("w", "v")
     convolution, shape, reshape = graph.operators

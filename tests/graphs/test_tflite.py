@@ -9,6 +9,7 @@ from harness.formats.models import tflite_model
 from harness.formats.source import Source
 from harness.graphs.model import Convolution
 from harness.graphs.spans import spans
+from harness.loading import load_graphs
 from tests.graphs.model_files import DATA, expected, figures, mutations
 
 tflite = pytest.importorskip("tflite")
@@ -74,11 +75,11 @@ def test_a_convolution(read):
     assert operator.convolution == Convolution(4, 1, 3, 4, (3, 3), (4, 4), (2, 2))
 
 
-def test_a_batch_is_carried_through_and_other_axes_are_not_guessed(read, caplog):
+def test_a_batch_is_carried_through_and_other_axes_are_not_guessed(read, write, caplog):
     assert [span.nbytes for span in spans(read(network(), {"x:0": 2}))] == [1944, 512]
     assert read(network(), {"x:1": 17}).tensors["y"].request is None
     assert read(network(), {"x:1": 17, "y:0": 1, "y:1": 8}).tensors["y"].request.nbytes == 512
-    read(network(), {"x:00": 2})
+    load_graphs(write("m", network()), {"x:00": 2})
     assert "no dimension 'x:00'" in caplog.text
 
 

@@ -9,12 +9,9 @@ from allocators.errors import InputError, at, suggest
 from allocators.lifetimes import Form
 from allocators.parts.tensors import TEXTURE_SCOPES, tensor_request
 from allocators.parts.units import MAX_BYTES, parse_size
+from harness.traces import limits
 from harness.traces.builder import TraceBuilder
 from harness.traces.trace import Trace
-
-MAX_STEPS = 2_000_000
-"""A mistyped loop bound is refused at once, rather than after minutes."""
-MAX_DEPTH = 8
 
 _USAGE = {
     "alloc": "alloc ID SIZE [LABEL]",
@@ -40,6 +37,13 @@ class _Step:
     @property
     def cost(self) -> int:
         return len(self.values) * max(1, sum(step.cost for step in self.body))
+
+    @property
+    def characters(self) -> int:
+        """Its length with the loops written out."""
+        if self.body:
+            return len(self.values) * sum(step.characters for step in self.body)
+        return sum(map(len, self.words))
 
 
 def build(text: str, name: str) -> Trace:
@@ -68,12 +72,21 @@ def _parse(text: str) -> list[_Step]:
                 if words[0] == "for":
                     step.variable, step.values = _loop(words)
                     enclosing.append(step)
-                if len(enclosing) > MAX_DEPTH + 1:
-                    raise InputError(f"loops nest more than {MAX_DEPTH} deep; flatten them")
+                if len(enclosing) > limits.MAX_RECIPE_DEPTH + 1:
+                    raise InputError(
+                        f"loops nest more than {limits.MAX_RECIPE_DEPTH} deep; flatten them"
+                    )
     if len(enclosing) > 1:
         raise InputError(f"line {enclosing[-1].line}: this loop is never closed; add a line: end")
-    if root.cost > MAX_STEPS:
-        raise InputError(f"more than {MAX_STEPS:,} steps; shorten a loop, or give a trace file")
+    if root.cost > limits.MAX_RECIPE_STEPS:
+        raise InputError(
+            f"more than {limits.MAX_RECIPE_STEPS:,} steps; shorten a loop, or give a trace file"
+        )
+    if root.characters > limits.MAX_RECIPE_CHARACTERS:
+        raise InputError(
+            f"its loops spell out more than the limit of {limits.MAX_RECIPE_CHARACTERS:,} "
+            "characters; shorten a loop, or its ids and labels"
+        )
     return root.body
 
 

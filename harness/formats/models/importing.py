@@ -1,26 +1,20 @@
 """What the readers of models share."""
 
 import importlib
-import logging
 import shlex
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from allocators.api import Request
-from allocators.errors import InputError, at, suggest
+from allocators.errors import InputError, at
 from allocators.parts.tensors import tensor_request
 from harness.formats.format import Format
 from harness.formats.source import Source
 from harness.graphs import liveness
 from harness.graphs.dims import runs
 from harness.graphs.model import Dims, Graph
+from harness.traces import limits
 from harness.traces.trace import Trace
-
-log = logging.getLogger("allocbench")
-
-_MAX_MODEL_BYTES = 1 << 31
-"""Neither a protocol buffer nor a FlatBuffer can be longer."""
-_MAX_RANK = 64
 
 
 def model_format(
@@ -32,7 +26,18 @@ def model_format(
     """A format whose trace is that of its graph, run once for each binding of the dimensions."""
 
     def read_graphs(source: Source) -> list[Graph]:
-        return [read_graph(source, run) for run in runs(source.dims)]
+        bindings = runs(source.dims)
+        first = read_graph(source, bindings[0])
+        # Runs that agree on the dimensions that the model has are one graph.
+        used = [name for name in bindings[0] if name in first.dimensions]
+        keys = [tuple(binding[name] for name in used) for binding in bindings]
+        if len(keys) > 1:
+            _check_runs(first, len(keys), len(set(keys)))
+        graphs = {keys[0]: first}
+        for key, binding in zip(keys, bindings, strict=True):
+            if key not in graphs:
+                graphs[key] = read_graph(source, binding)
+        return [graphs[key] for key in keys]
 
     def read(source: Source) -> Trace:
         graphs = read_graphs(source)
@@ -40,6 +45,19 @@ def model_format(
         return liveness.to_trace(graphs, source.device)
 
     return Format(name, recognise, read, also_named=(ending,), read_graphs=read_graphs)
+
+
+def _check_runs(graph: Graph, count: int, distinct: int) -> None:
+    if (events := count * liveness.events_in_a_run(graph)) > limits.MAX_EVENTS:
+        raise InputError(
+            f"{graph.name}: {count:,} runs make about {events:,} events, past the limit of "
+            f"{limits.MAX_EVENTS:,}; give --dim fewer values"
+        )
+    if (items := distinct * (len(graph.tensors) + len(graph.operators))) > limits.MAX_GRAPH_ITEMS:
+        raise InputError(
+            f"{graph.name}: {distinct:,} different runs make {items:,} tensors and operators, "
+            f"past the limit of {limits.MAX_GRAPH_ITEMS:,}; give --dim fewer values"
+        )
 
 
 def library(source: Source, name: str) -> Any:
@@ -54,7 +72,7 @@ def library(source: Source, name: str) -> Any:
 def content(source: Source) -> bytearray:
     data = bytearray()
     with source.binary() as stream:
-        while len(data) < _MAX_MODEL_BYTES and (chunk := stream.read(1 << 20)):
+        while len(data) < limits.MAX_MODEL_BYTES and (chunk := stream.read(1 << 20)):
             data += chunk
     return data
 
@@ -96,19 +114,12 @@ def extent(source: Source, tensor: str, name: str, value: int) -> int:
     return value
 
 
-def warn_of_unknown(source: Source, dims: Dims, known: Collection[str]) -> None:
-    for name in dims:
-        if name not in known:
-            remedy = suggest(name, sorted(known)) if known else "its shapes are all fixed"
-            log.warning("%s: the model has no dimension %r; %s", source.name, name, remedy)
-
-
 def sized(
     source: Source, tensor: str, shape: Sequence[int] | None, dtype: str | None
 ) -> Request | None:
     if shape is None or dtype is None:
         return None
-    if len(shape) > _MAX_RANK:
+    if len(shape) > limits.MAX_RANK:
         raise damaged(source, f"tensor {tensor!r} has {len(shape):,} axes")
     with at(f"{source.name}: tensor {tensor!r}"):
         return tensor_request(shape, dtype)

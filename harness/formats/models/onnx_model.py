@@ -13,8 +13,8 @@ from harness.formats.models import importing, onnx_inference
 from harness.formats.source import Source
 from harness.graphs.model import Convolution, Dims, Graph, GraphTensor, Operator
 from harness.graphs.ordering import checked
+from harness.traces import limits
 
-_INFERENCE_SECONDS = 60
 _MAX_SHAPE_ELEMENTS = 1024
 """A larger initializer is a weight, whose values no shape depends on."""
 _VALUE_FIELDS = ("raw_data", "float_data", "int32_data", "int64_data", "double_data", "uint64_data")
@@ -111,7 +111,7 @@ def read(source: Source, dims: Dims) -> Graph:
         del nodes[:]
         nodes.extend(ordered)
         node_of = dict(zip(step, ordered, strict=True))
-    _bind(source, model.graph, weights, dims)
+    graph = replace(graph, dimensions=_bind(source, model.graph, weights, dims))
     inferred = onnx.GraphProto.FromString(_infer(source, model))
     types = dict.fromkeys(every, _Type())
     types |= {_text(v.name): _type(v) for v in (*inferred.value_info, *inferred.input)}
@@ -182,8 +182,8 @@ def _captured(node: Any) -> Iterator[str]:
         yield from (name for name in map(_text, used) if name not in own)
 
 
-def _bind(source: Source, graph: Any, weights: Mapping[str, _Type], dims: Dims) -> None:
-    """Give symbolic dimensions their values. Inputs need them all; the rest can be inferred."""
+def _bind(source: Source, graph: Any, weights: Mapping[str, _Type], dims: Dims) -> frozenset[str]:
+    """Bind the symbolic dimensions, and name them. Inputs need values; the rest can be inferred."""
     known = set()
     values = [(value, _text(value.name) not in weights) for value in graph.input]
     values += [(value, False) for value in (*graph.value_info, *graph.output)]
@@ -199,7 +199,6 @@ def _bind(source: Source, graph: Any, weights: Mapping[str, _Type], dims: Dims) 
             if not dim.HasField("dim_value") or dim.dim_value < 0:
                 known.add(name := _text(dim.dim_param) or f"{tensor}:{axis}")
                 dynamic.append((tensor, name, dim, needed))
-    importing.warn_of_unknown(source, dims, known)
     if unbound := [
         (tensor, name) for tensor, name, _, needed in dynamic if needed and name not in dims
     ]:
@@ -214,6 +213,7 @@ def _bind(source: Source, graph: Any, weights: Mapping[str, _Type], dims: Dims) 
             dim.dim_value = extent
         else:
             dim.ClearField("dim_value")
+    return frozenset(known)
 
 
 def _infer(source: Source, model: Any) -> bytes:
@@ -226,11 +226,11 @@ def _infer(source: Source, model: Any) -> bytes:
             [sys.executable, "-P", onnx_inference.__file__],
             input=model.SerializeToString(),
             capture_output=True,
-            timeout=_INFERENCE_SECONDS,
+            timeout=limits.MAX_INFERENCE_SECONDS,
         )
     except subprocess.TimeoutExpired:
         raise importing.damaged(
-            source, f"shape inference did not end in {_INFERENCE_SECONDS} seconds"
+            source, f"shape inference did not end in {limits.MAX_INFERENCE_SECONDS} seconds"
         ) from None
     if done.returncode:
         lines = done.stderr.decode(errors="replace").splitlines() or ["it crashed"]

@@ -1,7 +1,6 @@
 """Reads our own JSON form of a graph. docs/models.md describes it."""
 
 import difflib
-import logging
 import re
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -24,8 +23,6 @@ _GRAPH_KEYS = ("tensors", "ops", "inputs", "outputs", "constants")
 _TENSOR_KEYS = ("shape", "dtype", "bytes", "scope", "device", "data_dependent")
 _OPERATOR_KEYS = ("name", "op", "backend", "inputs", "outputs", "view", "shape_inputs", "index")
 _MORE_KEYS = ("workspace", "workspace_limit", "algorithms", "convolution")
-
-log = logging.getLogger("allocbench")
 
 
 def recognise(source: Source) -> bool:
@@ -52,9 +49,7 @@ def read(name: str, document: dict[str, Any], dims: Dims) -> Graph:
     for index, entry in enumerate(listed):
         label = str(entry.get("name", f"op{index}")) if isinstance(entry, dict) else f"op{index}"
         with at(f"{name}: operator {label!r}"):
-            operators.append(_operator(label, entry, dims))
-    for unknown in (key for key in dims if key not in symbols):
-        log.warning("%s: no dimension %r; %s", name, unknown, suggest(unknown, sorted(symbols)))
+            operators.append(_operator(label, entry, dims, symbols))
 
     fields = {o.outputs[0]: o.inputs for o in operators if o.kind == "tuple" and o.outputs}
     for position, (operator, entry) in enumerate(zip(operators, listed, strict=True)):
@@ -64,9 +59,8 @@ def read(name: str, document: dict[str, Any], dims: Dims) -> Graph:
         if operator.view:  # a view takes no memory, so it need not be described
             for output in operator.outputs:
                 tensors.setdefault(output, GraphTensor(Request(0), type="view"))
-    return checked(
-        Graph(name, tensors, tuple(operators), inputs, outputs, constants, fixed_inputs=True)
-    )
+    graph = Graph(name, tensors, tuple(operators), inputs, outputs, constants, fixed_inputs=True)
+    return checked(replace(graph, dimensions=frozenset(symbols)))
 
 
 def _field(entry: Any, key: str, kind: type[T], default: T | None = None) -> T:
@@ -139,7 +133,7 @@ def _tensor(entry: Any, dims: Dims, symbols: set[str]) -> GraphTensor:
     return replace(tensor, request=request, type=f"{dtype}{shape}")
 
 
-def _operator(name: str, entry: Any, dims: Dims) -> Operator:
+def _operator(name: str, entry: Any, dims: Dims, symbols: set[str]) -> Operator:
     _known_keys(entry, _OPERATOR_KEYS + _MORE_KEYS)
     kind, limit = _field(entry, "op", str, name), entry.get("workspace_limit")
     algorithms = []
@@ -159,11 +153,13 @@ def _operator(name: str, entry: Any, dims: Dims) -> Operator:
         workspace_bytes=_size(entry.get("workspace", 0)),
         algorithms=tuple(algorithms),
         workspace_limit=None if limit is None else parse_limit(limit),
-        convolution=_convolution(entry["convolution"], dims) if "convolution" in entry else None,
+        convolution=_convolution(entry["convolution"], dims, symbols)
+        if "convolution" in entry
+        else None,
     )
 
 
-def _convolution(entry: Any, dims: Dims) -> Convolution:
+def _convolution(entry: Any, dims: Dims, symbols: set[str]) -> Convolution:
     _known_keys(entry, Convolution._fields)
     values: dict[str, Any] = {}
     for key in Convolution._fields:
@@ -172,10 +168,12 @@ def _convolution(entry: Any, dims: Dims) -> Convolution:
             if len(pair) != 2:
                 raise InputError(f"{key!r} has {len(pair)} values; give height and width")
             values[key] = tuple(_extent(extent, dims) for extent in pair)
+            symbols.update(filter(_is_symbol, pair))
         else:
             given = entry.get(key, Convolution._field_defaults.get(key))
             with at(key):
                 values[key] = _extent(given, dims)
+            symbols.update(filter(_is_symbol, [given]))
     return Convolution(**values)
 
 

@@ -163,15 +163,15 @@ def read(source: Source, dims: Dims) -> Graph:
                 )
     live = {*inputs, *(name for operator in operators for name in operator.outputs)}
     constants = tuple(name for name in names if name not in live)
-    return checked(Graph(source.name, tensors, tuple(operators), inputs, outputs, constants))
+    known = frozenset(f"{name}:{axis}" for name, t in described.items() for axis in t.dynamic_axes)
+    graph = Graph(source.name, tensors, tuple(operators), inputs, outputs, constants)
+    return checked(replace(graph, dimensions=known))
 
 
 def _shapes(
     source: Source, tensors: dict[str, _StoredTensor], inputs: Sequence[str], dims: Dims
 ) -> dict[str, list[int] | None]:
     """Without running the model's kernels, only a new batch size can be carried through it."""
-    known = {f"{name}:{axis}" for name, tensor in tensors.items() for axis in tensor.dynamic_axes}
-    importing.warn_of_unknown(source, dims, known)
     changes = set()
     for name in inputs:
         for axis in tensors[name].dynamic_axes:

@@ -152,7 +152,6 @@ def _reference(entry: Any, first: list[int], before: int) -> str:
 
 
 def _read_source(source: Source, dims: Dims) -> Graph:
-    importing.warn_of_unknown(source, dims, ())
     return read(source.name, source.document)
 
 

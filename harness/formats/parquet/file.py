@@ -3,22 +3,22 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from allocators.api import Image
-from allocators.errors import InputError
+from allocators.errors import InputError, at
 from allocators.lifetimes import Codes, Form, Ints
 from harness.formats import event_csv
 from harness.formats.format import Format
-from harness.formats.parquet import column_codec, recording_codec
+from harness.formats.parquet import column_codec, recording_codec, sizes
 from harness.formats.parquet.columns import ColumnReader
 from harness.formats.source import Source, UnknownFormat
 from harness.formats.table import column_name, column_picker
 from harness.system.files import check_version, replacing
-from harness.traces import limits
 from harness.traces.builder import TraceBuilder
+from harness.traces.columns import COLUMNS
 from harness.traces.features import Feature
 from harness.traces.trace import Trace, check_request, make_lifetimes, with_overwrites
 
@@ -26,6 +26,7 @@ FORMAT_VERSION = 1
 
 _METADATA_KEY = b"allocbench"
 _FORM_COLUMNS = ("alignment", "width", "height", "dtype", "channels", "scope", "stream")
+_REQUIRED_COLUMNS = ("id", "start", "end", "size", "label", *_FORM_COLUMNS)
 _TEXT_COLUMNS = ("dtype", "scope")
 _WRONG_CONTENT = (OSError, ValueError, TypeError, KeyError, OverflowError, AttributeError)
 _ROWS_PER_GROUP = 1 << 20
@@ -43,8 +44,8 @@ def read(source: Source) -> Trace:
         try:
             file = pq.ParquetFile(stream, page_checksum_verification=True)
             if metadata := (file.schema_arrow.metadata or {}).get(_METADATA_KEY):
-                return _read_lifetimes(source.name, file, json.loads(metadata))
-            return _read_events(source.name, file)
+                return _read_lifetimes(source.name, stream, file, json.loads(metadata))
+            return _read_events(source.name, stream, file)
         except InputError:
             raise
         except (pa.ArrowException, *_WRONG_CONTENT):
@@ -54,9 +55,9 @@ def read(source: Source) -> Trace:
             ) from None
 
 
-def _read_lifetimes(name: str, file: Any, metadata: Any) -> Trace:
+def _read_lifetimes(name: str, stream: IO[bytes], file: Any, metadata: Any) -> Trace:
     check_version(name, dict(metadata).get("format_version"), FORMAT_VERSION)
-    for wanted in ("id", "start", "end", "size", "label", *_FORM_COLUMNS):
+    for wanted in _REQUIRED_COLUMNS:
         if wanted not in file.schema_arrow.names:
             raise InputError(f"{name}: no {wanted!r} column; make it again with allocbench convert")
 
@@ -66,12 +67,11 @@ def _read_lifetimes(name: str, file: Any, metadata: Any) -> Trace:
             raise InputError(f"{name}: row {present.argmin()} has no {wanted}; fill it in")
         return values
 
+    with at(name):
+        rows = sizes.check_rows(file)
+        sizes.check_columns(stream, file, {*_REQUIRED_COLUMNS, *COLUMNS, *recording_codec.COLUMNS})
+        sizes.check_events(file, rows, len(metadata["trims"]))
     columns = ColumnReader(file)
-    if columns.rows > limits.MAX_EVENTS:  # room for the rows is taken before any is read
-        raise InputError(
-            f"{name}: claims {columns.rows:,} rows, past the limit of {limits.MAX_EVENTS:,}; "
-            "copy the file again, or record a shorter run"
-        )
     # Text goes first: the room that decoding it takes is then free again for the numbers.
     described = column_codec.decode(columns, file.schema_arrow.names, metadata.get("records", {}))
     numbered = str(file.schema_arrow.field("id").type).startswith("int")
@@ -144,7 +144,7 @@ def _renumber(numbers: Ints, bound: int) -> tuple[Ints, Ints]:
     return np.flatnonzero(used), (np.cumsum(used) - 1)[numbers]
 
 
-def _read_events(name: str, file: Any) -> Trace:
+def _read_events(name: str, stream: IO[bytes], file: Any) -> Trace:
     """Read a table that has the columns of the event CSV, as pandas or Spark might write it."""
     names = [column_name(column) for column in file.schema_arrow.names]
     if "op" not in names:
@@ -153,6 +153,9 @@ def _read_events(name: str, file: Any) -> Trace:
             "make it with allocbench convert, or give it the columns op, id and size"
         )
     event_csv.check_columns(name, names)
+    with at(name):
+        sizes.check_rows(file)
+        sizes.check_columns(stream, file, file.schema_arrow.names)
     pick = column_picker(name, names, event_csv.COLUMNS)
     builder, row = TraceBuilder(), -1
 

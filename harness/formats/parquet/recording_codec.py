@@ -12,7 +12,7 @@ from allocators.lifetimes import Ints
 from allocators.planned import Plan
 from allocators.recording import Call, Recording
 
-_COLUMNS = ("block", "offset", "granted")
+COLUMNS = ("block", "offset", "granted")
 
 
 _Extent = tuple[int, int, str, int]
@@ -39,7 +39,7 @@ def encode(recording: Recording) -> tuple[dict[str, Any], dict[str, Ints]]:
     plan = recording.plan
     blocks = [_block(request) for request in plan.blocks] if plan else None
     document = vars(_Stored(blocks, recording.calls, recording.heap, dict(recording.settings)))
-    given = {name: getattr(plan, name, None) for name in _COLUMNS}
+    given = {name: getattr(plan, name, None) for name in COLUMNS}
     return document, {n: np.asarray(v, np.int64) for n, v in given.items() if v is not None}
 
 
@@ -52,5 +52,5 @@ def decode(document: Any, column: Callable[[str], Ints], names: list[str]) -> Re
             Request(nbytes, alignment, Image(*extent) if extent else None, scope, stream)
             for nbytes, alignment, extent, scope, stream in stored.blocks
         ]
-        plan = Plan(blocks, *(column(name) for name in _COLUMNS if name in names))
+        plan = Plan(blocks, *(column(name) for name in COLUMNS if name in names))
     return Recording(plan, stored.calls, stored.heap, stored.settings)

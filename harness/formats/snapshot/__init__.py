@@ -8,7 +8,7 @@ from harness.formats.snapshot import safe_pickle
 from harness.formats.snapshot.forward import to_trace
 from harness.formats.snapshot.records import Event, final_state, read_events, read_settings
 from harness.formats.snapshot.rewind import rewind
-from harness.formats.source import Source, UnknownFormat
+from harness.formats.source import Source, UnknownFormat, read_whole
 from harness.traces.device_choice import choose_device
 from harness.traces.trace import NoHistory, Trace
 
@@ -21,7 +21,7 @@ def recognise(source: Source) -> bool:
 
 def read(source: Source) -> Trace:
     with source.binary() as stream:
-        data = stream.read()
+        data = read_whole(stream)
     with at(source.name):
         document = safe_pickle.loads(data)
     return from_document(source.name, document, source.device)
@@ -53,9 +53,12 @@ def from_document(name: str, document: Any, wanted_device: str | None = None) ->
         events: list[Event] = read_events(
             name, histories[device] if device < len(histories) else ()
         )
-        state = final_state(segment for segment in segments if segment.get("device", 0) == device)
+        with at(name):
+            state = final_state(each for each in segments if each.get("device", 0) == device)
         settings = read_settings(name, document.get("allocator_settings") or {})
-        trace = to_trace(name, rewind(state, events, settings), events, settings)
+        with at(name):
+            first = rewind(state, events, settings)
+        trace = to_trace(name, first, events, settings)
     except InputError:
         raise
     except (TypeError, KeyError, ValueError, AttributeError, IndexError, OverflowError) as error:

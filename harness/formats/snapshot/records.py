@@ -1,5 +1,6 @@
 """A snapshot's dictionaries, as checked records."""
 
+import functools
 import logging
 import operator
 import re
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 from allocators.errors import InputError, at
 from allocators.online.torch_caching.rounding import MIB, parse_divisions
 from allocators.parts.units import MAX_BYTES
-from harness.traces.limits import MAX_EVENTS
+from harness.traces import limits
 
 PAGE = 2 * MIB
 """Every expandable segment is a whole number of these."""
@@ -23,7 +24,8 @@ _ACTIONS = {
     "segment_map",
     "segment_unmap",
 }
-_MOST_MAPPED = 1 << 42
+_LONG_STACK = 200
+_MOST_FILE_NAME_CHARACTERS = 255
 _LIBRARY = re.compile(r"(^|[/\\])(torch|site-packages|dist-packages)[/\\]")
 
 log = logging.getLogger("allocbench")
@@ -64,9 +66,18 @@ class SnapshotState:
     private: dict[int, Held] = field(default_factory=dict)
     """The segments of CUDA graphs' own pools, whenever they were made."""
 
+    def map(self, address: int, size: int, page: Held) -> None:
+        added = pages(address, size)
+        if (len(self.pages) + len(added)) * PAGE > limits.MAX_MAPPED_BYTES:
+            raise InputError(
+                f"more than the limit of {limits.MAX_MAPPED_BYTES:,} bytes is mapped at once; "
+                "dump the snapshot again"
+            )
+        self.pages |= dict.fromkeys(added, page)
+
 
 def pages(address: int, size: int) -> range:
-    if size > _MOST_MAPPED or size % PAGE:
+    if size > limits.MAX_MAPPED_BYTES or size % PAGE:
         raise ValueError(f"{size} bytes of pages")
     return range(address, address + size, PAGE)
 
@@ -78,13 +89,15 @@ def _natural(value: Any) -> int:
 
 
 def read_events(name: str, history: Sequence[Any]) -> list[Event]:
-    if len(history) > MAX_EVENTS:
-        raise InputError(f"{name}: more than {MAX_EVENTS:,} events; record with lower max_entries")
-    events = []
+    if len(history) > limits.MAX_EVENTS:
+        raise InputError(
+            f"{name}: more than {limits.MAX_EVENTS:,} events; record with lower max_entries"
+        )
+    events, sites = [], _CallSites()
     for entry in history:
         action = "free_completed" if entry["action"] == "free" else entry["action"]  # its old name
         if action in _ACTIONS:
-            label = call_site(entry.get("frames")) if action == "alloc" else ""
+            label = sites.of(entry.get("frames")) if action == "alloc" else ""
             place = _natural(entry["addr"]), _natural(entry["size"])
             events.append(Event(action, *place, operator.index(entry.get("stream", 0)), label))
         elif action == "oom":
@@ -93,26 +106,51 @@ def read_events(name: str, history: Sequence[Any]) -> list[Event]:
 
 
 def final_state(segments: Iterable[Mapping[str, Any]]) -> SnapshotState:
-    state = SnapshotState()
+    state, sites = SnapshotState(), _CallSites()
+    seen: dict[int, object] = {}
     for segment in segments:
+        # A pickle can refer to one long list from every segment, at two bytes each.
+        if (blocks := segment["blocks"]) and id(blocks) in seen:
+            raise InputError("two segments share one list of blocks; dump the snapshot again")
+        seen[id(blocks)] = blocks
         address, size = _natural(segment["address"]), _natural(segment["total_size"])
         stream, small = operator.index(segment.get("stream", 0)), segment["segment_type"] == "small"
-        held = Held(size, stream, small, tuple(map(int, segment.get("segment_pool_id") or (0, 0))))
+        pool = segment.get("segment_pool_id") or (0, 0)
+        held = Held(size, stream, small, tuple(map(int, pool[:2])))
         if any(held.pool):
             state.private[address] = held
         if segment.get("is_expandable"):
-            state.pages |= dict.fromkeys(pages(address, size), held._replace(size=PAGE))
+            state.map(address, size, held._replace(size=PAGE))
         else:
             state.segments[address] = held
-        for block in segment["blocks"]:
+        for block in blocks:
             granted = _natural(block["size"])
             if block["state"] != "inactive":
                 requested = _natural(block.get("requested_size", granted))
                 state.live[address] = Live(
-                    requested, granted, stream, call_site(block.get("frames"))
+                    requested, granted, stream, sites.of(block.get("frames"))
                 )
             address += granted
     return state
+
+
+class _CallSites:
+    """Walks a long stack once, however many entries refer to it."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, str] = {}
+
+    def of(self, frames: Sequence[Mapping[str, Any]] | None) -> str:
+        if not frames or len(frames) < _LONG_STACK:
+            return call_site(frames)
+        if id(frames) not in self._known:
+            self._known[id(frames)] = call_site(frames)
+        return self._known[id(frames)]
+
+
+@functools.lru_cache(1 << 12)
+def _in_library(path: str) -> bool:
+    return _LIBRARY.search(path) is not None
 
 
 def call_site(frames: Sequence[Mapping[str, Any]] | None) -> str:
@@ -121,13 +159,13 @@ def call_site(frames: Sequence[Mapping[str, Any]] | None) -> str:
     for frame in frames or ():
         filename = frame.get("filename", "")
         if filename.endswith(".py"):
-            if not _LIBRARY.search(filename):
+            if not _in_library(filename):
                 chosen = frame
                 break
             chosen = chosen or frame
     if chosen is None:
         return ""
-    file = re.split(r"[/\\]", chosen["filename"])[-1]
+    file = re.split(r"[/\\]", chosen["filename"][-_MOST_FILE_NAME_CHARACTERS:])[-1]
     return f"{file}:{int(chosen.get('line', 0))} {chosen.get('name', ''):.40s}".strip()
 
 

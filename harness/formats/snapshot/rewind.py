@@ -4,14 +4,22 @@ import bisect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from allocators.errors import InputError
 from allocators.online.torch_caching.rounding import MIB, SMALL_REQUEST, rounder
 from harness.formats.snapshot.records import PAGE, Event, Held, Live, SnapshotState, pages
+from harness.traces import limits
 
 
 def rewind(
     state: SnapshotState, events: Sequence[Event], settings: Mapping[str, Any]
 ) -> SnapshotState:
     """Undo the events, last first. Afterwards every live block has its granted size."""
+    remapped = sum(e.size for e in events if e.action in ("segment_map", "segment_unmap"))
+    if remapped > limits.MAX_REMAPPED_BYTES:
+        raise InputError(
+            f"its history maps and unmaps more than the limit of {limits.MAX_REMAPPED_BYTES:,} "
+            "bytes; record with lower max_entries"
+        )
     small_pages = _SmallPages(state, events)
     for action, address, size, stream, _ in reversed(events):
         if action == "alloc":
@@ -27,7 +35,7 @@ def rewind(
                 state.pages.pop(page, None)
         else:
             small = size % (20 * MIB) != 0 or address in small_pages
-            state.pages |= dict.fromkeys(pages(address, size), Held(PAGE, stream, small))
+            state.map(address, size, Held(PAGE, stream, small))
     _recover_sizes(state, events, settings)
     return state
 

@@ -8,9 +8,12 @@ import re
 from typing import Any
 
 from allocators.errors import InputError
+from harness.traces import limits
 
 _MOST_MEMO_BYTE = 7  # the top byte of a memo index: some 130 million objects
-_DEEP_TUPLES = re.compile(rb"(?:[\x85-\x87t](?:\x94|q.|r....)?){1000}", re.DOTALL)
+_TUPLES = ("TUPLE", "TUPLE1", "TUPLE2", "TUPLE3")
+_NUMBER_OR_PAIR = rb"(?:K.|M..)(?:(?:\x95.{8})?(?:K.|M..)\x86)?"
+"""A pool's id, two small numbers, is a snapshot's only tuple. A frame may begin between them."""
 
 
 class _Unpickler(pickle.Unpickler):
@@ -37,9 +40,16 @@ def _harmless() -> re.Pattern[bytes]:
     by_length: dict[int, bytes] = {}
     for opcode in pickletools.opcodes:
         length = opcode.arg.n if opcode.arg else 0
-        if length >= 0 and opcode.name not in ("STOP", "LONG_BINPUT"):
+        if length >= 0 and opcode.name not in (
+            "STOP",
+            "LONG_BINPUT",
+            "BININT1",
+            "BININT2",
+            *_TUPLES,
+        ):
             by_length[length] = by_length.get(length, b"") + re.escape(opcode.code.encode("latin1"))
     options = [b"[%s].{%d}" % (codes, length) for length, codes in sorted(by_length.items())]
+    options.insert(2, _NUMBER_OR_PAIR)  # the commonest come first
     return re.compile(b"(?:%s|r...\\x00)*+" % b"|".join(options), re.DOTALL)
 
 
@@ -48,16 +58,58 @@ def _scan(data: bytes) -> None:
 
     So one damaged byte could make it reserve gigabytes, or overflow its stack.
     """
-    stream = io.BytesIO(data)
+    stream, may_nest = io.BytesIO(data), False
     while True:
         run = _harmless().match(data, stream.tell())
         assert run is not None
-        if _DEEP_TUPLES.search(data, *run.span()):
-            raise ValueError("nested too deeply")
         stream.seek(run.end())
         opcode = pickletools.code2op[stream.read(1).decode("latin1")]  # type: ignore[attr-defined]
         if opcode.name == "STOP":
-            return
+            break
+        if opcode.name in _TUPLES:
+            may_nest = True
+            continue
         argument = opcode.arg.reader(stream)
         if opcode.name.endswith("PUT") and argument > min(len(data), _MOST_MEMO_BYTE << 24):
             raise ValueError("an absurd memo index")
+    if may_nest:
+        _check_nesting(data)
+
+
+def _check_nesting(data: bytes) -> None:
+    """Follow the unpickler's stack, with each object replaced by the number of tuples in it.
+
+    A tuple that holds the one before it twice, sixty times over, would take centuries to hash.
+    """
+    stack: list[int] = []
+    marks: list[int] = []
+    memo: dict[Any, int] = {}
+    for opcode, argument, _ in pickletools.genops(data):
+        if opcode.name == "MARK":
+            marks.append(len(stack))
+        elif opcode.name == "POP" and marks and marks[-1] == len(stack):
+            marks.pop()
+        elif opcode.name == "MEMOIZE":
+            memo[len(memo)] = stack[-1]
+        elif opcode.name.endswith("PUT"):
+            memo[argument] = stack[-1]
+        elif opcode.name.endswith("GET"):
+            stack.append(memo[argument])
+        elif opcode.name == "DUP":
+            stack.append(stack[-1])
+        else:
+            before = opcode.stack_before
+            if pickletools.markobject in before:
+                first = marks.pop() - before.index(pickletools.markobject)
+            else:
+                first = len(stack) - len(before)
+            taken, stack[first:] = stack[first:], []
+            if opcode.name in _TUPLES:
+                stack.append(1 + sum(taken))
+            elif opcode.stack_after:  # an opcode that adds to an object leaves it on the stack
+                stack.append(taken[0] if taken else 0)
+            if stack and stack[-1] > limits.MAX_NESTED_TUPLES:
+                raise InputError(
+                    f"the pickle is damaged: a tuple holds more than the limit of "
+                    f"{limits.MAX_NESTED_TUPLES:,} others; copy or dump it again"
+                )
