@@ -1,6 +1,8 @@
 """A real OpenCL device. It compiles no kernel, since some drivers can allocate but not compile."""
 
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -8,15 +10,15 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from allocators.api import Block, Image, Limits, Placement, Request
-from allocators.errors import InputError, OutOfMemory, Unsupported
+from allocators.errors import InputError, Unsupported
 from allocators.parts.dtypes import element_bytes, parse_dtype
+from harness.devices.footprint import Footprint
 from harness.devices.limits import admit
+from harness.devices.refusals import code_of, is_refusal, refused, refusing, wait
 
-_EXHAUSTED = (
-    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
-    cl.status_code.OUT_OF_RESOURCES,
-    cl.status_code.OUT_OF_HOST_MEMORY,
-)
+_FILL_BYTES = 1 << 30
+"""The most that one fill covers. NVIDIA's driver hangs or fails on one of 2**31 bytes."""
+
 _CHANNEL_TYPES = {
     ("float", 2): cl.channel_type.HALF_FLOAT,
     ("float", 4): cl.channel_type.FLOAT,
@@ -49,6 +51,16 @@ class OpenCLDevice:
         self._context = queue.context
         self._ids = itertools.count()
         self._memory: dict[int, Any] = {}
+        self._footprint: Footprint | None = None
+
+    @contextmanager
+    def measured(self) -> Iterator[Footprint]:
+        """Ask the driver for the size of each block made meanwhile. That takes time."""
+        self._footprint = Footprint()
+        try:
+            yield self._footprint
+        finally:
+            self._footprint = None
 
     def alloc(self, request: Request) -> Block:
         image = request.image
@@ -59,30 +71,36 @@ class OpenCLDevice:
             nbytes = image.nbytes
         try:
             memory = self._buffer(nbytes) if image is None else self._image(as_rgba(image))
-        except cl.Error as error:
-            if error.code in _EXHAUSTED:
-                raise OutOfMemory(f"the driver refused {request}: {error}") from None
-            if error.code == cl.status_code.IMAGE_FORMAT_NOT_SUPPORTED:
+        except Exception as error:
+            if is_refusal(error):
+                raise refused(request, error) from None
+            if code_of(error) == cl.status_code.IMAGE_FORMAT_NOT_SUPPORTED:
                 raise Unsupported(f"{self.name} has no format for {request}") from None
             raise
         block = Block(next(self._ids), nbytes, image, request.scope)
         self._memory[block.id] = memory
+        if self._footprint:
+            self._footprint.add(block.id, memory)
         return block
 
     def _buffer(self, nbytes: int) -> Any:
         if nbytes == 0:
             return None  # legal for us, an error in OpenCL
         buffer = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)
-        self.touch(buffer, nbytes)
+        try:
+            self.touch(buffer, nbytes)
+        except BaseException:
+            buffer.release()  # the traceback would hold it while the policy tries again
+            raise
         return buffer
 
     def touch(self, buffer: Any, nbytes: int) -> None:
         # Wide patterns fill faster, but the width must divide the length.
         bulk = nbytes - nbytes % 128
-        for start, length, width in ((0, bulk, 128), (bulk, nbytes - bulk, 1)):
-            if length:
-                pattern = np.zeros(width, np.uint8)
-                cl.enqueue_fill_buffer(self.queue, buffer, pattern, start, length).wait()
+        for first, end, width in ((0, bulk, 128), (bulk, nbytes, 1)):
+            for start in range(first, end, _FILL_BYTES):
+                pattern, length = np.zeros(width, np.uint8), min(_FILL_BYTES, end - start)
+                wait(cl.enqueue_fill_buffer(self.queue, buffer, pattern, start, length))
 
     def _image(self, rgba: Image) -> Any:
         kind = parse_dtype(rgba.dtype).kind
@@ -91,10 +109,18 @@ class OpenCLDevice:
         )
         extent = (rgba.width, rgba.height)
         image = cl.create_image(self._context, cl.mem_flags.READ_WRITE, layout, shape=extent)
-        cl.enqueue_fill_image(self.queue, image, np.zeros(4, np.uint32), (0, 0), extent).wait()
+        colour = np.zeros(4, np.uint32)
+        try:
+            for origin, region in bands(rgba, _FILL_BYTES):
+                wait(cl.enqueue_fill_image(self.queue, image, colour, origin, region))
+        except BaseException:
+            image.release()
+            raise
         return image
 
     def free(self, block: Block) -> None:
+        if self._footprint:
+            self._footprint.remove(block.id)
         if (memory := self._memory.pop(block.id)) is not None:
             memory.release()
 
@@ -122,13 +148,25 @@ class OpenCLDevice:
 
     def write(self, block_id: int, data: NDArray[np.uint8], **where: Any) -> None:
         """Copy to a buffer's `dst_offset`, or an image's `origin` and `region`."""
-        cl.enqueue_copy(self.queue, self._memory[block_id], data, **where)
+        self._copy(self._memory[block_id], data, where)
 
     def read(self, block_id: int, nbytes: int, **where: Any) -> NDArray[np.uint8]:
         """Copy from a buffer's `src_offset`, or an image's `origin` and `region`."""
         data = np.empty(nbytes, np.uint8)
-        cl.enqueue_copy(self.queue, data, self._memory[block_id], **where)
+        self._copy(data, self._memory[block_id], where)
         return data
+
+    def _copy(self, target: Any, source: Any, where: dict[str, Any]) -> None:
+        # A blocking copy that fails leaves no event to ask for the reason.
+        with refusing("a copy of the read-back"):
+            wait(cl.enqueue_copy(self.queue, target, source, is_blocking=False, **where))
+
+
+def bands(rgba: Image, most_bytes: int) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
+    """The origin and region of each run of whole rows that fits `most_bytes`, or of each row."""
+    step = max(most_bytes // (rgba.nbytes // rgba.height), 1)
+    for top in range(0, rgba.height, step):
+        yield (0, top), (rgba.width, min(step, rgba.height - top))
 
 
 def limits_of(device: Any) -> Limits:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from allocators.api import Placement, Request
 from allocators.parts.dtypes import element_bytes
-from harness.devices.opencl import OpenCLDevice, as_rgba
+from harness.devices.opencl import OpenCLDevice, as_rgba, bands
 
 _PIECE_BYTES = 1 << 22
 
@@ -24,6 +24,8 @@ class ReadBack:
         self._filled: dict[int, tuple[int, list[Piece]]] = {}
         self.faults: dict[int, str] = {}
         """What went wrong, by row, in the order found."""
+        self.failure: Exception | None = None
+        """What the driver raised in `finish`, when the replay itself was over."""
 
     def allocated(self, row: int, request: Request, placement: Placement) -> None:
         block_id = placement.block.id
@@ -47,8 +49,11 @@ class ReadBack:
 
     def finish(self) -> None:
         """Check what was never freed."""
-        for row in list(self._filled):
-            self.freeing(row)
+        try:
+            for row in list(self._filled):
+                self.freeing(row)
+        except Exception as error:
+            self.failure = error
 
     def _lies_inside(self, request: Request, placement: Placement) -> bool:
         """Asked of the driver before writing, since not every driver checks bounds."""
@@ -76,11 +81,9 @@ def _pieces(request: Request, offset: int) -> Iterator[Piece]:
         return
     rgba = as_rgba(request.image)
     row_bytes = rgba.nbytes // rgba.height
-    step = max(_PIECE_BYTES // row_bytes, 1)
-    for top in range(0, rgba.height, step):
-        rows = min(step, rgba.height - top)
-        where = {"origin": (0, top), "region": (rgba.width, rows)}
-        yield rows * row_bytes, where, where
+    for origin, region in bands(rgba, _PIECE_BYTES):
+        where = {"origin": origin, "region": region}
+        yield region[1] * row_bytes, where, where
 
 
 def _pattern(row: int, nbytes: int) -> NDArray[np.uint8]:

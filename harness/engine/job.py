@@ -2,7 +2,7 @@
 
 import functools
 import statistics
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
@@ -17,6 +17,7 @@ from harness.engine.conditions import Conditions
 from harness.engine.log import Gauged, Log, Stop
 from harness.engine.result import Detail, Result
 from harness.engine.runners import RUNNERS
+from harness.engine.runners.common import classify
 from harness.traces.trace import Trace
 
 REAL_DEVICE_REPEATS = 3
@@ -63,13 +64,17 @@ def run_job(job: Job, policy: Policy, device: Device) -> Result:
     job = job._replace(conditions=replace(job.conditions, device=device, budget=budget))
     run = functools.partial(RUNNERS[policy.kind], job.trace, policy, device, job.conditions)
 
-    first = run(read_back)
+    if read_back:
+        first, driver_bytes = _read_back_pass(job.trace, run, device, read_back)
+    else:
+        first, driver_bytes = run(None), None
     if isinstance(first, Gauged):
         row = _gauged(job, first)
     else:
         row = _judged(job, first, read_back.faults if read_back else {})
     if first.stop:
         return row
+    row = replace(row, peak_driver_bytes=driver_bytes)
 
     times = [] if read_back else [first.seconds]
     del first
@@ -78,7 +83,11 @@ def run_job(job: Job, policy: Policy, device: Device) -> Result:
         again = run(None)
         if again.stop:
             message = f"a timed repeat failed though the first pass did not: {again.stop.message}"
-            return row if row.outcome != "ok" else replace(row, outcome="error", message=message)
+            if row.outcome != "ok":
+                return row
+            if read_back and again.stop.outcome == "oom":  # other programs share real memory
+                return replace(bare_row(job, "oom", message), foresight=row.foresight)
+            return replace(row, outcome="error", message=message)
         times.append(again.seconds)
     return replace(
         row,
@@ -87,6 +96,20 @@ def run_job(job: Job, policy: Policy, device: Device) -> Result:
         seconds_max=max(times),
         repeats=len(times),
     )
+
+
+def _read_back_pass(
+    trace: Trace, run: Callable[[Any], Log | Gauged], device: Any, read_back: Any
+) -> tuple[Log | Gauged, int | None]:
+    """The untimed replay, and the most bytes that the driver said it held."""
+    with device.measured() as footprint:
+        first = run(read_back)
+    if isinstance(first, Gauged):
+        return first, None  # its blocks do not come from our device
+    if read_back.failure and not first.stop:
+        stop = classify(read_back.failure, "after the last event: ", len(trace.events))
+        first = replace(first, stop=stop)
+    return first, footprint.peak_bytes
 
 
 def _real_device_guards(device: Device, conditions: Conditions) -> tuple[Any, int | None]:

@@ -55,6 +55,7 @@ class Result:
     seconds_min: float | None = None
     seconds_max: float | None = None
     repeats: int | None = None
+    peak_driver_bytes: int | None = None
     detail: Detail = field(default=Detail(), repr=False, compare=False)
 
     @property

@@ -13,7 +13,7 @@ from harness.engine.runners import python as loop
 from tests import policies
 from tests.support import POLICIES, events, image
 
-TIMES = ["device", "seconds", "seconds_min", "seconds_max", "repeats"]
+REAL_ONLY = ["device", "seconds", "seconds_min", "seconds_max", "repeats", "peak_driver_bytes"]
 
 
 @pytest.mark.usefixtures("opencl")
@@ -24,8 +24,8 @@ def test_byte_figures_equal_the_simulated_ones():
 
     real = compare(traces, [*POLICIES, "recorded"], device="opencl", repeats=2)
 
-    assert real.drop(columns=TIMES).equals(
-        compare(traces, [*POLICIES, "recorded"]).drop(columns=TIMES)
+    assert real.drop(columns=REAL_ONLY).equals(
+        compare(traces, [*POLICIES, "recorded"]).drop(columns=REAL_ONLY)
     )
     assert set(real["outcome"]) == {"ok", "unsupported"}
     assert real["device"].str.startswith("opencl:").all()

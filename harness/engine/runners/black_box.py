@@ -15,6 +15,8 @@ from harness.engine.runners.common import Observer, classify
 from harness.traces.events import EventKind
 from harness.traces.trace import Trace
 
+_FLUSHED = "figures may differ on a device with more room: the pool released blocks to make one"
+
 
 def run(
     trace: Trace, policy: Policy, device: Device, conditions: Conditions, observer: Observer | None
@@ -33,6 +35,8 @@ def _replay(trace: Trace, policy: Policy, device: Device, limit: int) -> Gauged:
     table = trace.lifetimes
     if table.is_image.any():
         raise Unsupported("this pool has no textures; use --flatten-images")
+    from harness.devices.refusals import is_pool_refusal, refused
+
     real: Any = device
     pool: BlackBox = policy.factory(real.queue, **policy.arguments)
     sizes = table.nbytes.tolist()
@@ -42,16 +46,26 @@ def _replay(trace: Trace, policy: Policy, device: Device, limit: int) -> Gauged:
         raise OutOfMemory(f"the live bytes alone exceed the limit of {format_size(limit)}")
     buffers: dict[int, Any] = {}
     live = peak = live_at_peak = 0
+    note = ""
     started = time.perf_counter()
     for kind, row in events:
         if kind == EventKind.ALLOC:
             before = pool.reserved_bytes
-            buffers[row] = buffer = pool.alloc(sizes[row])
+            try:
+                buffers[row] = buffer = pool.alloc(sizes[row])
+                if (reserved := pool.reserved_bytes) > limit:
+                    passed = f"the pool passed {format_size(limit)}"
+                    raise OutOfMemory(f"{trace.describe(row)}: {passed}")
+                if reserved != before and buffer is not None:
+                    real.touch(buffer, buffer.size)
+                    if reserved < before + buffer.size:
+                        note = _FLUSHED
+            except Exception as error:
+                if is_pool_refusal(error, sizes[row]):
+                    what = f"the pool's block for {trace.describe(row)} of {table.request(row)}"
+                    raise refused(what, error) from None
+                raise
             live += sizes[row]
-            if (reserved := pool.reserved_bytes) > limit:
-                raise OutOfMemory(f"{trace.describe(row)}: the pool passed {format_size(limit)}")
-            if reserved > before:
-                real.touch(buffer, reserved - before)
             if reserved > peak:
                 peak, live_at_peak = reserved, live
         elif kind == EventKind.TRIM:
@@ -66,4 +80,4 @@ def _replay(trace: Trace, policy: Policy, device: Device, limit: int) -> Gauged:
         "fragmentation": peak / trace.peak_live_bytes - 1 if trace.peak_live_bytes else None,
         "live_bytes": live_at_peak,
     }
-    return Gauged(seconds, figures)
+    return Gauged(seconds, figures, note=note)

@@ -35,14 +35,21 @@ def waste_parts(rows: Sequence[Result]) -> list[str]:
     return [*parts, "transient"] if any(row.transient_bytes for row in rows) else parts
 
 
-def _figures(row: Result, parts: Sequence[str]) -> dict[str, Cell]:
+def _driver_differs(rows: Sequence[Result]) -> bool:
+    return any(row.peak_driver_bytes not in (None, row.peak_reserved_bytes) for row in rows)
+
+
+def _figures(row: Result, parts: Sequence[str], driver: bool) -> dict[str, Cell]:
     """A row's figures, by column."""
     time = cells.duration(row.seconds)
     if row.seconds and row.seconds_max and row.seconds_min and (row.repeats or 0) > 1:
         spread = (row.seconds_max - row.seconds_min) / 2 / row.seconds
         time = time._replace(shown=f"{time} \u00b1{spread:.0%}")
+    peaks = {"reserved": cells.size(row.peak_reserved_bytes)}
+    if driver:
+        peaks["driver"] = cells.size(row.peak_driver_bytes)
     return {
-        "reserved": cells.size(row.peak_reserved_bytes),
+        **peaks,
         "of live": cells.ratio(None if row.fragmentation is None else row.fragmentation + 1),
         "of plan": cells.ratio(None if row.over_best_plan is None else row.over_best_plan + 1),
         **{part: cells.size(getattr(row, f"{part}_bytes")) for part in parts},
@@ -61,30 +68,33 @@ def caption(row: Result) -> str:
 
 def trace_table(group: Sequence[Result], parts: Sequence[str]) -> Table:
     """One trace's rows, where there is room for words."""
+    driver = _driver_differs(group)
     body = [
         [
             row.allocator,
             row.outcome,
-            *_figures(row, parts).values(),
+            *_figures(row, parts, driver).values(),
             ", ".join(filter(None, [*notes, row.message])),
         ]
         for row, notes in zip(group, ranking.notes(group), strict=True)
     ]
-    return Table(["policy", "outcome", *_figures(group[0], parts), "notes"], body)
+    return Table(["policy", "outcome", *_figures(group[0], parts, driver), "notes"], body)
 
 
 def marked_table(group: Sequence[Result], parts: Sequence[str]) -> Table:
     """One trace's rows, with the marks that `legend` explains."""
+    driver = _driver_differs(group)
     body, tones = [], []
     for row, notes in zip(group, ranking.notes(group), strict=True):
-        figures = _figures(row, parts)
+        figures = _figures(row, parts, driver)
         if row.outcome != "ok":
             column = "reserved" if row.peak_reserved_bytes is None else "of live"
             figures[column] = Quantity(None, Unit.BYTES, row.outcome)
         marks = "".join(_MARKS[note][0] for note in notes)
         body.append([marks.rjust(2), row.allocator, *figures.values()])
         tones.append(Tone.STRONG if set(notes) - {"foresight"} else TONES[row.outcome])
-    return Table(["", "policy", *_figures(group[0], parts)], body, tones=tones, in_series=True)
+    header = ["", "policy", *_figures(group[0], parts, driver)]
+    return Table(header, body, tones=tones, in_series=True)
 
 
 def legend(rows: Sequence[Result]) -> list[str]:
@@ -95,6 +105,8 @@ def legend(rows: Sequence[Result]) -> list[str]:
         "of live: over the lower bound   of plan: over the best static plan found",
         "   ".join(f"{part}: {SPLIT[part]}" for part in waste_parts(rows)),
     ]
+    if _driver_differs(rows):
+        lines.append("driver: the peak by the driver's own sizes, which include its padding")
     return [line for line in lines if line]
 
 
