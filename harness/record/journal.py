@@ -5,11 +5,14 @@ import io
 import itertools
 import logging
 import os
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from allocators.api import Image
 from allocators.lifetimes import Form
 from harness.formats.event_csv import form_cells, label_cell
+from harness.record.alarm import reason_of
 
 HEADER = "op,id,size,shape,dtype,scope,label\n"
 
@@ -20,12 +23,19 @@ class Journal:
     """Each event is one appending write, which the kernel orders.
 
     A lock would deadlock: the garbage collector may free a buffer in the middle of any call.
+    Nothing here raises. The first failure ends the journal, and `lost` gets the reason.
     """
 
-    def __init__(self, path: Path) -> None:
-        self._file = path.open("ab", buffering=0)
+    def __init__(self, path: Path, lost: Callable[[str], None]) -> None:
+        self._path, self._lost = path, lost
         self._process = os.getpid()
         self._ids = itertools.count()
+        self._ended = False
+        self._file: io.FileIO | None = None
+        try:
+            self._file = path.open("ab", buffering=0)
+        except OSError as error:
+            self.fail(reason_of(error))
         self._write(HEADER)
 
     def alloc(self, nbytes: int, image: Image | None, label: str) -> int:
@@ -42,17 +52,49 @@ class Journal:
     def trim(self) -> None:
         self._write("trim,,,,,,\n")
 
+    def fail(self, reason: str) -> None:
+        """End the journal, because an event could not be recorded."""
+        if self._active():
+            self._ended = True
+            self._lost(reason)
+            log.warning("%s: %s; the recording ends here", self._path, reason)
+
     def close(self) -> None:
-        self._file.close()
+        active, self._ended = self._active(), True
+        try:
+            if self._file:
+                self._file.close()
+        except OSError as error:  # a network file system may report a failed write only now
+            if active:
+                self._lost(reason_of(error))
+
+    def _active(self) -> bool:
+        # A forked child shares the file, and would repeat its parent's ids.
+        return not self._ended and os.getpid() == self._process
 
     def _write(self, line: str) -> None:
-        # A forked child shares the file, and would repeat its parent's ids.
-        if self._file.closed or os.getpid() != self._process:
+        if not self._file or not self._active():
             return
+        data = line.encode(errors="backslashreplace")
         try:
-            self._file.write(line.encode(errors="backslashreplace"))
+            if (written := self._file.write(data)) != len(data):
+                self._file.write(data[written:])  # only a second write gives the reason
+                self.fail("a write was cut short")  # another thread's row may lie in between
         except ValueError:  # another thread ended the recording just now
             return
         except OSError as error:
-            self._file.close()
-            log.warning("%s: %s; the recording ends here", self._file.name, error.strerror)
+            self.fail(reason_of(error))
+
+
+def drop_torn_row(path: Path) -> bool:
+    """Cut off a last row that was written in part, and say whether there was one."""
+    whole = size = 0
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        for chunk in iter(lambda: file.read(1 << 20), b""):
+            if b"\n" in chunk:
+                whole = size + chunk.rindex(b"\n") + 1
+            size += len(chunk)
+    if whole < size:
+        with suppress(OSError):
+            os.truncate(path, whole)
+    return whole < size

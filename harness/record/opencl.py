@@ -9,9 +9,12 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
+from weakref import WeakValueDictionary
 
 from allocators.api import Image
 from allocators.errors import InputError
+from allocators.parts.dtypes import element_bytes
+from harness.record.alarm import reason_of
 from harness.record.journal import Journal
 
 _LEASE = "_allocbench_lease"
@@ -47,6 +50,8 @@ class _Hooks:
 
     def __init__(self, cl: Any, journal: Journal) -> None:
         self._cl, self._journal = cl, journal
+        self._leases: WeakValueDictionary[int, _Lease] = WeakValueDictionary()
+        """By the driver's handle."""
         self._dtypes = {
             getattr(cl.channel_type, kind): dtype
             for dtype, kinds in _DTYPES.items()
@@ -65,19 +70,35 @@ class _Hooks:
             self._lease(buffer, int(size))
 
     def image(self, image: Any, result: None, *_: Any, **keywords: Any) -> None:
-        if keywords.get("buffer") is not None:
-            self.view(keywords["buffer"], image)
-            return
-        format = image.format
-        dtype = self._dtypes.get(format.channel_data_type)
-        if dtype and image.type == self._cl.mem_object_type.IMAGE2D:
-            extent = Image(image.width, image.height, dtype, format.channel_count)
+        if (buffer := self._buffer_beneath(image)) is not None:
+            self._hold(image, self._leases.get(buffer.int_ptr))
+        elif extent := self._extent(image):
             self._lease(image, extent.nbytes, extent)
         else:
             self._lease(image, image.size)
 
+    def _buffer_beneath(self, image: Any) -> Any:
+        """The driver is asked, since a descriptor does not give its buffer back."""
+        try:
+            return image.get_image_info(self._cl.image_info.BUFFER)
+        except self._cl.Error:  # before OpenCL 1.2 no image has one
+            return None
+
+    def _extent(self, image: Any) -> Image | None:
+        """None for an image that counts as flat bytes."""
+        dtype = self._dtypes.get(image.format.channel_data_type)
+        if not dtype or image.type != self._cl.mem_object_type.IMAGE2D:
+            return None
+        try:
+            channels = image.format.channel_count
+        except self._cl.Error:  # an order that pyopencl does not know, such as sRGBA or DEPTH
+            channels, rest = divmod(image.element_size, element_bytes(dtype))
+            if rest or not channels:
+                return None
+        return Image(image.width, image.height, dtype, channels)
+
     def view(self, parent: Any, view: Any, *_: Any, **keywords: Any) -> None:
-        setattr(view, _LEASE, getattr(parent, _LEASE, None))
+        self._hold(view, getattr(parent, _LEASE, None))
 
     def release(self, memory: Any, result: None) -> None:
         vars(memory).pop(_LEASE, None)
@@ -87,7 +108,12 @@ class _Hooks:
 
     def _lease(self, memory: Any, nbytes: int, image: Image | None = None) -> None:
         id = self._journal.alloc(nbytes, image, self._call_site())
-        setattr(memory, _LEASE, _Lease(self._journal, id))
+        self._hold(memory, _Lease(self._journal, id))
+
+    def _hold(self, memory: Any, lease: _Lease | None) -> None:
+        if lease:
+            setattr(memory, _LEASE, lease)
+            self._leases[memory.int_ptr] = lease
 
     def _call_site(self) -> str:
         """The innermost line of the user's code, or failing that of a library."""
@@ -105,8 +131,8 @@ class _Hooks:
 
 
 @contextmanager
-def capture(path: Path) -> Iterator[None]:
-    """Write pyopencl's allocations to an event CSV."""
+def capture(path: Path, lost: Callable[[str], None]) -> Iterator[None]:
+    """Write pyopencl's allocations to an event CSV. If it misses any, `lost` gets the reason."""
     import pyopencl as cl
     from pyopencl import tools
 
@@ -114,7 +140,8 @@ def capture(path: Path) -> Iterator[None]:
         raise InputError("pyopencl is already being recorded; end that recording first")
     with ExitStack() as stack:
         stack.callback(_capturing.release)
-        hooks = _Hooks(cl, stack.enter_context(closing(Journal(path))))
+        journal = stack.enter_context(closing(Journal(path, lost)))
+        hooks = _Hooks(cl, journal)
         for owner, name, hook in (
             (cl.Buffer, "__init__", hooks.buffer),
             (cl.Buffer, "get_sub_region", hooks.view),
@@ -129,7 +156,7 @@ def capture(path: Path) -> Iterator[None]:
             (tools.PooledBuffer, "release", hooks.release),
         ):
             method = vars(owner)[name]
-            setattr(owner, name, _watched(method, hook))
+            setattr(owner, name, _watched(method, hook, journal))
             stack.callback(setattr, owner, name, method)
         real, stand_in = cl.Buffer, _stand_in(cl.Buffer)
         stack.callback(_rebind, "Buffer", stand_in, real)
@@ -137,10 +164,13 @@ def capture(path: Path) -> Iterator[None]:
         yield
 
 
-def _watched(method: Any, hook: Callable[..., None]) -> Callable[..., Any]:
+def _watched(method: Any, hook: Callable[..., None], journal: Journal) -> Callable[..., Any]:
     def watched(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
         result = method(self, *arguments, **keywords)
-        hook(self, result, *arguments, **keywords)
+        try:
+            hook(self, result, *arguments, **keywords)
+        except Exception as error:  # the program's call succeeded, and must not fail by our doing
+            journal.fail(reason_of(error))
         return result
 
     return watched

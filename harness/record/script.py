@@ -1,43 +1,21 @@
-"""Runs a script in a process of its own, so that its parent can save the trace after any crash."""
+"""The child that `launch` starts: it runs a script as `__main__`, and captures its allocations."""
 
 import atexit
 import builtins
 import os
 import signal
-import subprocess
 import sys
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from types import FrameType, ModuleType
 
 from allocators.errors import InputError
 from harness.record import opencl, pytorch
-from harness.system.signals import STOPS, handling, unwinding
+from harness.record.alarm import Alarm
+from harness.system.signals import unwinding
 
 _ECHO_SECONDS = 0.25
-
-
-def run(command: Sequence[str], raw: Path, torch: bool, device: str | None) -> int:
-    """Capture a script and its arguments to `raw`. Return its status as a shell would."""
-    kind = (device or "torch") if torch else "opencl"
-    with subprocess.Popen([sys.executable, "-P", "-m", __name__, raw, kind, *command]) as child:
-
-        def forward(number: int, frame: FrameType | None) -> None:
-            # A terminal sends Ctrl-C to the child as well.
-            if number != signal.SIGINT or not _in_foreground():
-                child.send_signal(number)
-
-        with handling(forward, *STOPS):
-            status = child.wait()
-    return status if status >= 0 else 128 - status
-
-
-def _in_foreground() -> bool:
-    with suppress(OSError, AttributeError):  # no terminal, or no process groups
-        return os.tcgetpgrp(0) == os.getpgrp()
-    return False
 
 
 def _interrupt_once() -> None:
@@ -59,12 +37,13 @@ def _main(raw: str, kind: str, script: str, *arguments: str) -> None:
     stack, process = ExitStack(), os.getpid()
     atexit.register(lambda: stack.close() if os.getpid() == process else None)
     _interrupt_once()
+    lost = Alarm(Path(raw)).sound
     if kind == "opencl":
-        stack.enter_context(opencl.capture(Path(raw)))
+        stack.enter_context(opencl.capture(Path(raw), lost))
     else:
         stack.enter_context(unwinding())
         try:
-            stack.enter_context(pytorch.capture(Path(raw), None if kind == "torch" else kind))
+            stack.enter_context(pytorch.capture(Path(raw), None if kind == "torch" else kind, lost))
         except InputError as error:
             sys.exit(str(error))
 

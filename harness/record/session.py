@@ -3,14 +3,17 @@
 import logging
 import os
 import secrets
-from collections.abc import Iterator
+import signal
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from allocators.errors import InputError
 from harness.formats import save, writer_for
 from harness.loading import load
-from harness.record import journal, opencl, pytorch
+from harness.record import journal, launch, opencl, pytorch
+from harness.record.alarm import Alarm, reason_of
+from harness.record.guard import guarded
 from harness.system.files import check_folder
 from harness.system.signals import undisturbed, unwinding
 
@@ -26,6 +29,7 @@ class RecordingSession:
         self._name = name = os.fspath(path)
         self._path = Path(name).absolute()  # the program may change directory
         self._torch, self._device = torch, device
+        self._loss = ""
         writer_for(name)
         if torch:
             pytorch.check(device)
@@ -38,38 +42,87 @@ class RecordingSession:
         except OSError as error:
             raise InputError(f"cannot write {name}: {error.strerror}; name another") from None
 
-    def finish(self, failed: bool) -> int:
+    def lost(self, reason: str) -> None:
+        """Note that the raw file lacks events. It then never becomes the output."""
+        self._loss = self._loss or reason
+
+    def run(self, command: Sequence[str]) -> tuple[int, int]:
+        """Record a script in a child process. Return the allocations written, and its status."""
+        alarm = Alarm(self.raw)
+        with guarded(self._path, self.raw, alarm.path) as watch:
+            try:
+                self._arm(alarm)
+                status = launch.run(command, self.raw, self._torch, self._device, watch)
+                self.lost(alarm.reason())
+            finally:
+                alarm.remove()
+            return self.finish(status), status
+
+    def _arm(self, alarm: Alarm) -> None:
+        try:
+            alarm.arm()
+        except OSError as error:
+            raise InputError(
+                f"cannot write {self._name}: {reason_of(error)}; make room, or name another"
+            ) from None
+
+    def finish(self, status: int) -> int:
         """Write the trace and count its allocations. A failed program's own error comes first."""
         try:
             with undisturbed():
-                return self._convert()
+                return self._convert(status)
         except InputError as error:
-            if not failed:
+            if status == 0:
                 raise
             log.warning("%s", error)
             return 0
 
-    def _convert(self) -> int:
+    def _convert(self, status: int) -> int:
+        if not self._torch and journal.drop_torn_row(self.raw):
+            self.lost("its last row was cut short")
         written = self.raw.stat().st_size if self.raw.exists() else 0
         if written <= len(journal.HEADER):
             self.raw.unlink(missing_ok=True)
-            reason = (
-                "PyTorch handed over no events; let the program end in Python, not in a crash"
-                if self._torch
-                else "pyopencl allocated nothing; for a PyTorch program use --torch"
+        if self._loss:
+            raise self._unwritten(
+                f"the recording is incomplete ({self._loss}); mend that and record again"
             )
-            raise InputError(f"{self._name} was not written: {reason}")
+        killer = _killer(status)
+        if not self.raw.exists():
+            raise self._unwritten(self._why_empty(killer))
+        if killer and self._path.exists():
+            raise self._unwritten(f"{killer} cut the program short, so the earlier file stays")
         index = (self._device or "").partition(":")[2]
-        trace = load(f"{self.raw}@{self._device}" if index else self.raw)
-        save(trace, self._path)
+        try:
+            trace = load(f"{self.raw}@{self._device}" if index else self.raw)
+            save(trace, self._path)
+        except InputError as error:
+            raise self._unwritten(str(error)) from None
         self.raw.unlink()
         return len(trace)
+
+    def _why_empty(self, killer: str | None) -> str:
+        if killer:
+            return f"{killer} ended the program before anything was captured"
+        if self._torch:
+            return "PyTorch handed over no events; let the program end in Python, not in a crash"
+        return "pyopencl allocated nothing; for a PyTorch program use --torch"
+
+    def _unwritten(self, reason: str) -> InputError:
+        kept = f"; what was captured is in {self.raw}" if self.raw.exists() else ""
+        return InputError(f"{self._name} was not written: {reason}{kept}")
+
+
+def _killer(status: int) -> str | None:
+    """The signal that a shell's status stands for. Ctrl-C is how a user ends a recording."""
+    names = {128 + number: number.name for number in signal.Signals if number != signal.SIGINT}
+    return names.get(status)
 
 
 def record_opencl(path: str | os.PathLike[str]) -> AbstractContextManager[None]:
     """Record pyopencl's allocations in a `with` block, and write them however it ends."""
     recording = RecordingSession(path)
-    return _recorded(recording, opencl.capture(recording.raw))
+    return _recorded(recording, opencl.capture(recording.raw, recording.lost))
 
 
 def record_torch(
@@ -81,17 +134,21 @@ def record_torch(
     """
     name = None if device is None else str(device)
     recording = RecordingSession(path, torch=True, device=name)
-    return _recorded(recording, pytorch.capture(recording.raw, name))
+    return _recorded(recording, pytorch.capture(recording.raw, name, recording.lost))
 
 
 @contextmanager
 def _recorded(recording: RecordingSession, capture: AbstractContextManager[None]) -> Iterator[None]:
-    started, failed = False, True
+    started, status = False, 1
     try:
         with unwinding(), capture:
             started = True
             yield
-        failed = False
+        status = 0
+    except SystemExit as stop:
+        if stop.code is None or isinstance(stop.code, int):
+            status = stop.code or 0
+        raise
     finally:
         if started:
-            recording.finish(failed)
+            recording.finish(status)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from allocators.errors import InputError
-from harness.record.script import run
 from harness.record.session import RecordingSession
 from harness.report import text
 from harness.report.document import Document, Medium, Sentence
@@ -18,7 +17,7 @@ from harness.workflows.status import Status
 class RecordedRun(Answer):
     output: Path
     allocations: int
-    """Zero if the program failed before it made any, and then nothing was written."""
+    """Zero if the program failed and nothing was written. A warning then says why."""
     returncode: int
     """The program's own status, as a shell would give it."""
 
@@ -58,5 +57,5 @@ def record(
         raise InputError("--device chooses among PyTorch's devices; add --torch, or leave it out")
     session = RecordingSession(output, torch, device)
     words = [arguments] if isinstance(arguments, str) else map(str, arguments)
-    returncode = run([os.fspath(script), *words], session.raw, torch, device)
-    return RecordedRun(Path(output), session.finish(failed=returncode != 0), returncode)
+    allocations, returncode = session.run([os.fspath(script), *words])
+    return RecordedRun(Path(output), allocations, returncode)

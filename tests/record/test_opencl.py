@@ -125,3 +125,35 @@ def test_a_program_that_allocates_nothing_is_reported(cli, write):
 def test_the_example_gives_the_bundled_trace(queue, cli):
     assert cli("record", "-o", "t.csv", ROOT / "examples" / "photo_pyramids.py").status == 0
     assert live() == load("opencl_photo_pyramids").live_bytes().tolist()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("how", ["keyword", "position", "descriptor"])
+def test_an_image_over_a_buffer_shares_its_allocation(queue, how):
+    start = queue.context, 1, cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.FLOAT)
+    with record_opencl("t.csv"):
+        buffer = cl.Buffer(queue.context, 1, 1600)
+        if how == "keyword":
+            image = cl.create_image(*start, (100,), buffer=buffer)
+        elif how == "position":
+            image = cl.Image(*start, (100,), None, None, False, buffer)
+        else:
+            desc = cl.ImageDescriptor()
+            desc.image_type, desc.shape = cl.mem_object_type.IMAGE1D_BUFFER, (100,)
+            desc.pitches, desc.buffer = (0, 0), buffer
+            image = cl.Image(*start, desc=desc)
+        buffer.release()
+        cl.Buffer(queue.context, 1, 1)
+        image.release()
+
+    assert live() == [1600, 1601, 1600, 0]
+
+
+def test_a_channel_order_that_pyopencl_does_not_know(queue, monkeypatch):
+    known = cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.UNORM_INT8)
+    unknown = cl.ImageFormat(cl.channel_order.sRGBA, cl.channel_type.UNORM_INT8)
+    monkeypatch.setattr(cl.Image, "format", unknown)
+    with record_opencl("t.csv"):
+        cl.create_image(queue.context, 1, known, (4, 2))
+
+    assert load("t.csv").lifetimes.forms[-1].image == Image(4, 2, "uint8", channels=4)

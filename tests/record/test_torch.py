@@ -1,3 +1,4 @@
+import json
 import pickle
 import sys
 from importlib.machinery import ModuleSpec
@@ -51,3 +52,14 @@ def test_a_device_that_cannot_be_recorded_is_refused(fake_torch, device):
 
     with pytest.raises(InputError, match="use cpu"), record_torch("t.csv", device):
         pass
+
+
+def test_a_whole_profile_is_saved(fake_torch):
+    event = {"name": "[memory]", "ts": 1, "args": {"Device Type": 0, "Addr": 8, "Bytes": 100}}
+    text = json.dumps({"traceEvents": [event]})
+    fake_torch.profiler.profile().export_chrome_trace = lambda name: Path(name).write_text(text)
+
+    with record_torch("t.csv", "cpu"):
+        pass
+
+    assert load("t.csv").peak_live_bytes == 100
