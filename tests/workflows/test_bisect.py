@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from harness.system import git
+from harness.workflows.bisect.worktree import temporary_worktree
 from tests.repository import POLICY
 
 ROOT = Path(__file__).parents[2]
@@ -22,6 +24,7 @@ def nothing_left_behind(repo, tmp_path, monkeypatch):
     yield
     assert not list(scratch.iterdir())
     assert not list(repo.root.glob(".git/worktrees/*"))
+    assert not list(repo.root.glob(".git/*.lock"))
 
 
 @pytest.fixture
@@ -153,3 +156,24 @@ def test_a_signal_ends_the_probe_and_removes_the_worktree(repo, tmp_path, stop):
         assert process.wait(30) == 128 + stop
     with pytest.raises(ProcessLookupError):
         os.kill(int(mark.read_text()), 0)
+
+
+def test_the_worktree_of_a_killed_bisect_is_cleared_but_not_that_of_a_running_one(repo):
+    repo.commit("Start")
+    head = git.commit(repo.root, "HEAD")
+    script = (
+        "import pathlib, sys; from harness.system import git\n"
+        "from harness.workflows.bisect.worktree import temporary_worktree\n"
+        "with temporary_worktree(here := pathlib.Path(), git.commit(here, 'HEAD')) as tree:\n"
+        "    print(tree.root, flush=True); sys.stdin.read()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], text=True, **pipes) as other:
+        theirs = Path(other.stdout.readline().strip())
+        with temporary_worktree(repo.root, head):
+            assert (theirs / ".git").exists()
+        other.kill()
+
+    with temporary_worktree(repo.root, head):
+        assert not theirs.parent.exists()
+        assert theirs.name not in repo.git("worktree", "list")

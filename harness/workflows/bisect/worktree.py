@@ -1,11 +1,12 @@
 """A temporary worktree, and the `git bisect` that chooses which commits it visits."""
 
+import logging
 import os
 import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from subprocess import CompletedProcess
@@ -23,8 +24,11 @@ _SETTINGS = {
     "core.sparseCheckout": "false",
     "submodule.recurse": "false",
 }
+_PREFIX = "allocbench-bisect-"
 _FOUND = re.compile(r"^([0-9a-f]{40,64}) is the first '?bad'? commit", re.MULTILINE)
 _HASH = re.compile(r"^[0-9a-f]{40,64}$", re.MULTILINE)
+
+log = logging.getLogger("allocbench")
 
 
 def _git(folder: Path, *arguments: str, check: bool = True) -> CompletedProcess[str]:
@@ -91,14 +95,57 @@ class Worktree:
 
 @contextmanager
 def temporary_worktree(repo: Path, start: git.Commit) -> Iterator[Worktree]:
+    """A lock marks it as in use. The system drops that with the process, however it ends."""
+    import filelock
+
     with signals.unwinding():
-        scratch = Path(tempfile.mkdtemp(prefix="allocbench-bisect-")).resolve()
+        _clear_abandoned(repo)
+        scratch = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
         root = scratch / scratch.name  # git names its record of the worktree after the folder
+        lock = filelock.FileLock(_lock_path(repo, root))
         try:
+            try:
+                lock.acquire()
+            except OSError as error:
+                raise InputError(
+                    f"cannot write {lock.lock_file}: {error.strerror}; mend that and retry"
+                ) from None
             _git(repo, "worktree", "add", "--detach", "--no-checkout", str(root), start.hash)
             yield Worktree(root, scratch)
         finally:
             with signals.ignored():
-                shutil.rmtree(scratch, ignore_errors=True)
-                # Not `prune`, which would also forget the user's worktrees on unmounted disks.
-                _git(repo, "worktree", "remove", "--force", "--force", str(root), check=False)
+                _remove(repo, root)
+                lock.release()
+
+
+def _lock_path(repo: Path, root: Path) -> Path:
+    """In the repository, where a bisect that has another temporary folder sees it too."""
+    return repo / git.output(repo, "rev-parse", "--git-common-dir") / f"{root.name}.lock"
+
+
+def _remove(repo: Path, root: Path) -> None:
+    shutil.rmtree(root.parent, ignore_errors=True)
+    # Not `prune`, which would also forget the user's worktrees on unmounted disks.
+    _git(repo, "worktree", "remove", "--force", "--force", str(root), check=False)
+    with suppress(OSError):
+        _lock_path(repo, root).unlink()
+
+
+def _clear_abandoned(repo: Path) -> None:
+    import filelock
+
+    listing = _git(repo, "worktree", "list", "--porcelain").stdout
+    for root in map(Path, re.findall(r"^worktree (.*)$", listing, re.MULTILINE)):
+        if not root.name.startswith(_PREFIX) or root.parent.name != root.name:
+            continue
+        lock = _lock_path(repo, root)
+        if root.exists() and not lock.exists():
+            log.warning(
+                "%s may be in use by an older allocbench; if not, git worktree remove --force it",
+                root,
+            )
+            continue
+        # Timeout, an OSError, means that its bisect is running.
+        with suppress(OSError), filelock.FileLock(lock, timeout=0):
+            _remove(repo, root)
+            log.warning("removed %s, which a killed bisect left", root)
