@@ -1,11 +1,16 @@
 """This repository's own suites and results."""
 
 import functools
+import json
+import os
+import signal
 import subprocess
 import sys
 
 import pytest
 
+from harness import Trace, replay
+from harness.history import suite
 from harness.workflows.history.results import read_runs
 from suites import common, policies
 from tests.support import ROOT
@@ -35,12 +40,34 @@ def test_each_trace_has_its_own_version():
 
 
 def test_what_a_commit_lacks_is_skipped():
-    replay = functools.partial(policies._replay, "flat_mlp_b1_fp32")
+    run = functools.partial(policies._replay, "flat_mlp_b1_fp32")
 
-    assert policies._suite._attempt(replay, "future") is None
-    assert policies._suite._attempt(replay, "naive", device="future") is None
+    assert policies._suite._attempt(run, "future").figures()["otherwise"] is None
+    assert policies._suite._attempt(run, "naive", device="future").figures()["otherwise"] is None
     with pytest.raises(NotImplementedError):
         common.installed("harness.future")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_crash_in_the_measuring_process_costs_one_row_and_is_named(tmp_path, monkeypatch):
+    def run(spec):
+        if spec == "dies":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if spec == "raises":
+            raise KeyError("bin")
+        return replay(Trace.from_rows([(0, 1, 64)]), spec)
+
+    monkeypatch.setenv(suite.REASONS_VARIABLE, str(tmp_path / "reasons"))
+    workload = suite.Workload("t.csv", "0", ["dies", "raises", "naive"], run)
+    benchmark = suite.benchmarks([workload])["t_csv"]()
+
+    cache = benchmark.setup_cache()
+
+    assert benchmark.track_peak_reserved_bytes(cache, "naive") == 64
+    with pytest.raises(RuntimeError, match=r"dies on t\.csv is error: .* signal 9"):
+        benchmark.track_peak_reserved_bytes(cache, "dies")
+    reasons = json.loads((tmp_path / "reasons").read_text())
+    assert reasons[1] == ["t_csv", "raises", "t.csv", "is error: KeyError: 'bin'"]
 
 
 def test_the_fork_server_ends_when_asv_is_killed():

@@ -15,6 +15,9 @@ def command(
     machine: Annotated[
         str | None, Option(metavar="LABEL", help="Only this machine's results.")
     ] = None,
+    branch: Annotated[
+        str | None, Option(metavar="NAME", help="Follow this branch, not the configured one.")
+    ] = None,
     report: options.Report = None,
     format: options.Format = options.TABLE,
 ) -> None:
@@ -22,4 +25,4 @@ def command(
 
     CSV and JSON give every value at every commit.
     """
-    run(lambda progress: history(repo, machine), format, report)
+    run(lambda progress: history(repo, machine, branch=branch), format, report)

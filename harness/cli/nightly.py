@@ -27,14 +27,26 @@ def command(
     retry_failed: Annotated[
         bool, Option("--retry-failed", help="Measure commits that failed again.")
     ] = False,
+    branch: Annotated[
+        str | None, Option(metavar="NAME", help="Follow this branch, not the configured one.")
+    ] = None,
+    device: Annotated[
+        list[str] | None,
+        Option(
+            "--device",
+            metavar="DEVICE",
+            help="Measure every row on sim, opencl or opencl:NAME, as series of their own.",
+        ),
+    ] = None,
     timeout: options.Timeout = None,
     report: options.Report = None,
     format: options.Format = options.TABLE,
 ) -> None:
     """Measure new commits with asv, and fail on a new regression."""
+    chosen = options.only("--device", device) if device else None
     with (
         interruptions(format),
-        tonight(machine, repo, last, retry_failed, timeout, report, say) as night,
+        tonight(machine, repo, last, retry_failed, timeout, report, say, branch, chosen) as night,
     ):
         for problem in night.problems:
             say(problem)

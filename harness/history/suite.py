@@ -6,17 +6,23 @@ the public API, and nothing of it at import.
 
 import gc
 import importlib
+import json
 import os
 import re
 import signal
 import statistics
 import sys
 import time
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
 
 _REVISION = "1"
 """Part of every version. Raise it when a benchmark comes to measure something else."""
+
+REASONS_VARIABLE = "ALLOCBENCH_REASONS"
+"""Names a file for why rows have no value, which asv's results cannot hold."""
 
 _UNITS = {
     "peak_reserved_bytes": "bytes",
@@ -28,7 +34,10 @@ _UNITS = {
 _TIMING_SECONDS, _LEAST_REPLAYS, _MOST_REPLAYS = 0.2, 3, 40
 
 Figures = dict[str, Any]
-"""A row's metrics. None skips a benchmark and a string fails it; `otherwise` is the default."""
+"""A row's metrics. None skips a benchmark and a string fails it; `otherwise` is the default.
+
+`reason` says why one is missing, in words that follow the names of the policy and the trace.
+"""
 
 
 Cache = dict[str, dict[str, Figures]]
@@ -52,7 +61,19 @@ def benchmarks(workloads: Sequence[Workload]) -> dict[str, type]:
         _exit_with_parent()
 
     def setup_cache(self: object) -> Cache:
-        return {w.name: {s: _measure(w.replay, s, w.opencl) for s in w.specs} for w in workloads}
+        rows = [
+            (name, w, spec) for name, w in zip(classes, workloads, strict=True) for spec in w.specs
+        ]
+        cache: Cache = {workload.name: {} for workload in workloads}
+        reasons = []
+        measured = _measure_apart([(workload, spec) for _, workload, spec in rows])
+        for (name, workload, spec), figures in zip(rows, measured, strict=True):
+            cache[workload.name][spec] = figures
+            if "reason" in figures:
+                reasons.append((name, spec, workload.name, figures["reason"]))
+        if path := os.environ.get(REASONS_VARIABLE):
+            Path(path).write_text(json.dumps(reasons), encoding="utf-8")
+        return cache
 
     vars(setup_cache).update(timeout=6 * 3600)
     classes: dict[str, type] = {}
@@ -91,50 +112,106 @@ def _tracker(name: str, metric: str) -> Callable[..., float]:
     def track(self: object, cache: Cache, spec: str) -> float:
         value = cache[name][spec].get(metric, cache[name][spec].get("otherwise"))
         if isinstance(value, str):
-            raise RuntimeError(value)
+            raise RuntimeError(f"{spec} on {name} {value}")
         return float("nan") if value is None else value  # to asv, NaN is "skipped"
 
     return track
 
 
-def _measure(replay: Callable[..., Any], spec: str, opencl: bool) -> Figures:
-    result = _attempt(replay, spec)
-    if result is None or isinstance(result, str):
-        return {"otherwise": result}
+class _Missing(NamedTuple):
+    """Why a replay has no figures."""
+
+    reason: str
+    fails: bool
+
+    def figures(self, metric: str = "otherwise") -> Figures:
+        return {metric: self.reason if self.fails else None, "reason": self.reason}
+
+
+def _measure_apart(rows: Sequence[tuple[Workload, str]]) -> Iterator[Figures]:
+    """In a fork, so that a crash fails one row and is known by its signal. Another carries on."""
+    if not hasattr(os, "fork"):
+        yield from (_measure(workload, spec) for workload, spec in rows)
+        return
+    done = 0
+    while done < len(rows):
+        reading, writing = os.pipe()
+        if (child := os.fork()) == 0:
+            os.close(reading)
+            _send_figures(rows[done:], writing)
+        os.close(writing)
+        with os.fdopen(reading, encoding="utf-8") as pipe:
+            for line in pipe:
+                done += 1
+                yield json.loads(line)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        if done < len(rows):
+            how = f"exited with status {status}"
+            if status < 0:
+                how = f"was killed by signal {-status} ({signal.strsignal(-status)})"
+            done += 1
+            yield _Missing(f"is error: the replay process {how}", fails=True).figures()
+
+
+def _send_figures(rows: Sequence[tuple[Workload, str]], descriptor: int) -> NoReturn:
+    try:
+        with os.fdopen(descriptor, "w", encoding="utf-8") as pipe:
+            for workload, spec in rows:
+                pipe.write(json.dumps(_measure(workload, spec)) + "\n")
+                pipe.flush()
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)  # the status counts only if a row is missing
+
+
+def _measure(workload: Workload, spec: str) -> Figures:
+    result = _attempt(workload.replay, spec)
+    if isinstance(result, _Missing):
+        return result.figures()
     # The least of several times is the one that a busy machine disturbed least.
     times, references = [result.seconds], [_reference_seconds()]
     deadline = time.perf_counter() + _TIMING_SECONDS
     while len(times) < _MOST_REPLAYS and (
         len(times) < _LEAST_REPLAYS or time.perf_counter() < deadline
     ):
-        if isinstance(again := _attempt(replay, spec), str | None):
-            return {"otherwise": again}
+        if isinstance(again := _attempt(workload.replay, spec), _Missing):
+            return again.figures()
         times.append(again.seconds)
         references.append(_reference_seconds())
-    real = _attempt(replay, spec, device="opencl") if opencl else None
-    return {
+    figures = {
         "peak_reserved_bytes": result.peak_reserved_bytes,
         "fragmentation": result.fragmentation,
         "device_calls": result.device_allocs + result.device_frees,
         "replay_seconds": min(times),
-        "opencl_seconds": getattr(real, "seconds_min", real),
         "reference": min(references),
     }
+    if not workload.opencl:
+        return figures
+    real = _attempt(workload.replay, spec, device="opencl")
+    if isinstance(real, _Missing):
+        return figures | real._replace(reason=f"on opencl {real.reason}").figures("opencl_seconds")
+    return figures | {"opencl_seconds": real.seconds_min}
 
 
 def _attempt(replay: Callable[..., Any], spec: str, **options: Any) -> Any:
-    """An `ok` result, None to skip the row, or the reason to fail it."""
+    """An `ok` result, or `_Missing`."""
     try:
         result = replay(spec, **options)
-    except NotImplementedError:
-        return None
-    except ValueError as error:
-        if not isinstance(error, importlib.import_module("harness").InputError):
-            raise
-        return None
-    if result.outcome in ("ok", "unsupported"):
-        return result if result.outcome == "ok" else None
-    return f"{spec} on {result.trace} is {result.outcome}: {result.message}"
+    except Exception as error:
+        if isinstance(error, NotImplementedError) or _is_input_error(error):
+            return _Missing(f"is missing: {error}", fails=False)
+        traceback.print_exc()
+        return _Missing(f"is error: {type(error).__name__}: {error}", fails=True)
+    if result.outcome == "ok":
+        return result
+    return _Missing(f"is {result.outcome}: {result.message}", result.outcome != "unsupported")
+
+
+def _is_input_error(error: Exception) -> bool:
+    if not isinstance(error, ValueError):
+        return False
+    return isinstance(error, importlib.import_module("harness").InputError)
 
 
 def _reference_seconds() -> float:

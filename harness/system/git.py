@@ -69,13 +69,30 @@ def is_ancestor(repo: Path, older: Commit, newer: Commit) -> bool:
     return run(repo, "merge-base", "--is-ancestor", older.hash, newer.hash).returncode == 0
 
 
+def contains(repo: Path, revision: str, other: str) -> bool:
+    """Whether `other` is `revision` or one of its ancestors."""
+    return run(repo, "merge-base", "--is-ancestor", "--", other, revision).returncode == 0
+
+
+def current_branch(repo: Path) -> str | None:
+    reference = run(repo, "symbolic-ref", "--quiet", "HEAD").stdout.strip()
+    return reference.removeprefix("refs/heads/") or None
+
+
+def hides_parents(repo: Path, oldest: Commit) -> bool:
+    """Whether the oldest commit in view has a parent, as at the edge of a shallow clone."""
+    header = output(repo, "cat-file", "commit", oldest.hash).partition("\n\n")[0]
+    return "\nparent " in header
+
+
 def has_file(repo: Path, at: Commit, name: str) -> bool:
     return run(repo, "cat-file", "-e", f"{at.hash}:{name}").returncode == 0
 
 
-def log(repo: Path, *arguments: str) -> list[Commit]:
+def log(repo: Path, *arguments: str, path: str | None = None) -> list[Commit]:
     """Commits as `git log` selects them, oldest first."""
     options = ("--reverse", "--no-show-signature", "--format=%H %ct %s")
-    lines = output(repo, "log", *options, *arguments, "--").split("\n")
+    paths = [path] if path else []
+    lines = output(repo, "log", *options, *arguments, "--", *paths).split("\n")
     fields = (f"{line} ".split(" ", 2) for line in lines if line)
     return [Commit(hash, int(time), subject.strip()) for hash, time, subject in fields]

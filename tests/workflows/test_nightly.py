@@ -12,7 +12,7 @@ import pytest
 from harness import load_history
 from harness.workflows.history.project import Project
 from harness.workflows.nightly.night import Night
-from tests.repository import TRACE
+from tests.repository import POLICY, TRACE
 
 pytestmark = pytest.mark.slow
 
@@ -181,3 +181,41 @@ def test_init_can_put_a_flat_policy_on_flattened_textures(repo, cli):
 
     (row,) = json.loads(Path("results/baseline.json").read_text())["rows"]
     assert (row["outcome"], row["flatten_images"]) == ("ok", 64)
+
+
+def test_every_crash_and_every_lost_policy_of_a_commit_is_named(repo, cli):
+    for name in ("crashes", "refuses", "vanishes"):
+        repo.write(f"{name}.py", POLICY.format(padding=0))
+    repo.commit("Start", padding=0)
+    cli("init", "traces", *(f"-a{path.name}::Mine" for path in Path().glob("*.py")))
+    for name, act in {
+        "crashes": "import os; os.kill(os.getpid(), 11)",
+        "refuses": "import allocators; raise allocators.Unsupported('too large')",
+    }.items():
+        repo.write(f"{name}.py", POLICY.format(padding=0).replace("block =", f"{act}; block ="))
+    Path("vanishes.py").unlink()
+    repo.commit("Break three and pad one", padding=8)
+
+    status, night, _ = nightly()
+
+    crash, refusal, loss = night["problems"]
+    assert status == 1
+    assert "crashes.py::Mine on traces/t.csv is error: " in crash
+    assert "signal 11" in crash
+    assert "loses a benchmark: refuses.py::Mine on traces/t.csv is unsupported" in refusal
+    assert "loses a benchmark: vanishes.py::Mine on traces/t.csv is missing" in loss
+
+
+def test_a_device_has_series_of_its_own(repo, cli, opencl):
+    repo.commit("Start")
+    cli("init", "traces", "-a", "naive")
+    cli("check", "traces", "-a", "naive", "--device", "opencl", "--update")
+
+    assert (nightly()[0], nightly("--device", "opencl")[0]) == (0, 0)
+
+    frame = load_history()
+    peaks = frame[frame["metric"] == "peak_reserved_bytes"]
+    assert peaks["value"].tolist() == [10000] * 3
+    plain, row, whole = sorted(zip(peaks["machine"], peaks["group"], strict=True))
+    assert (plain, row[0], "device_opencl" in row[1]) == (("lab", "traces_t_csv"), "lab", True)
+    assert (whole[0].startswith("lab-"), whole[1]) == (True, "traces_t_csv")

@@ -37,9 +37,13 @@ class History(Answer):
 
 
 def history(
-    repo: Place = ".", machine: str | None = None, *, report: Place | None = None
+    repo: Place = ".",
+    machine: str | None = None,
+    *,
+    branch: str | None = None,
+    report: Place | None = None,
 ) -> History:
     """Every machine's results in a repository, or one machine's."""
     check_report(report)
-    frame = load_history(repo, machine)
+    frame = load_history(repo, machine, branch=branch)
     return History(frame, find_steps(frame))._reported(report)

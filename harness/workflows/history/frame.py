@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from allocators.errors import InputError, suggest
+from harness.system import git
 from harness.workflows.history.project import Project
 from harness.workflows.history.results import Run, read_runs, read_units, unit_by_name
 
@@ -21,9 +22,11 @@ COLUMNS = (
 log = logging.getLogger("allocbench")
 
 
-def load_history(repo: str | os.PathLike[str] = ".", machine: str | None = None) -> "pd.DataFrame":
+def load_history(
+    repo: str | os.PathLike[str] = ".", machine: str | None = None, *, branch: str | None = None
+) -> "pd.DataFrame":
     """One row for each machine, commit, benchmark and parameter, oldest commit first."""
-    project = Project.find(Path(repo))
+    project = Project.find(Path(repo), branch)
     runs, _ = read_runs(project.results_dir)
     if not runs:
         raise InputError(f"{project.results_dir}: no results; run allocbench nightly first")
@@ -36,7 +39,10 @@ def load_history(repo: str | os.PathLike[str] = ".", machine: str | None = None)
 def to_frame(project: Project, runs: Sequence[Run]) -> "pd.DataFrame":
     import pandas as pd
 
-    commits = {commit.hash: (place, commit) for place, commit in enumerate(project.commits())}
+    line = project.commits()
+    commits = {commit.hash: (place, commit) for place, commit in enumerate(line)}
+    if git.hides_parents(project.root, line[0]):
+        log.warning("this shallow clone hides all before %s; run git fetch --unshallow", line[0])
     if strays := sorted({run.commit[:8] for run in runs if run.commit not in commits}):
         log.warning("leaving out results not on %s: %s", project.branch, " ".join(strays))
     units = read_units(project.results_dir) if runs else {}

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from allocators.errors import InputError
 from harness.system import git
+from harness.workflows.history.branch import followed, named
 
 CONFIG_NAMES = ("asv.allocbench.json", "asv.conf.json")
 """The first is for repositories whose asv.conf.json serves other benchmarks."""
@@ -18,16 +19,17 @@ class Project:
     branch: str
 
     @classmethod
-    def find(cls, folder: Path) -> Self:
+    def find(cls, folder: Path, branch: str | None = None) -> Self:
         root = git.top_level(folder)
         path = next((root / name for name in CONFIG_NAMES if (root / name).exists()), None)
         if path is None:
             raise InputError(f"{root}: no asv.conf.json; set it up with allocbench init")
         if not git.exists(root, "HEAD"):
             raise InputError(f"{root}: the repository has no commits; make one first")
-        branch = next(iter(read_config(path).branches), None) or "main"
-        # A CI checkout is often detached, with no local branch at all.
-        return cls(root, path, branch if git.exists(root, branch) else "HEAD")
+        if branch is not None:
+            return cls(root, path, named(root, branch))
+        configured = next(iter(read_config(path).branches), None) or "main"
+        return cls(root, path, followed(root, path, configured))
 
     def config(self) -> Any:
         """A fresh `asv.config.Config`. Its paths are relative to `root`."""

@@ -23,6 +23,11 @@ class Value(NamedTuple):
     status: Literal["ok", "skipped", "failed"]
     value: float
 
+    @property
+    def group(self) -> str:
+        """The benchmark's class, which in our suites stands for a trace."""
+        return "".join(self.benchmark.split(".")[-2:-1])
+
 
 @dataclass(frozen=True)
 class Run:

@@ -16,7 +16,7 @@ from harness.workflows.history import document as wording
 from harness.workflows.history.frame import to_frame
 from harness.workflows.history.project import Project
 from harness.workflows.history.steps import Step, find_steps
-from harness.workflows.nightly import asv_runs
+from harness.workflows.nightly import asv_runs, disk
 from harness.workflows.nightly.night import Night
 from harness.workflows.status import Interrupted, Status
 
@@ -54,7 +54,10 @@ class NightlyRun(Answer):
             found.append(text.plural(len(self.problems), "failure"))
         tally = f"Measured {text.plural(len(self.measured), 'commit')}: {' and '.join(found)}."
         table = wording.steps_table(self.regressions)
-        return Document("nightly run", [Sentence(tally)], titled({"New regressions": table}))
+        findings = [Sentence(tally)]
+        if medium is not Medium.TERMINAL:  # which shows standard error too
+            findings += [Sentence(problem) for problem in self.problems]
+        return Document("nightly run", findings, titled({"New regressions": table}))
 
 
 def nightly(
@@ -63,12 +66,16 @@ def nightly(
     repo: Place = ".",
     last: int | None = None,
     retry_failed: bool = False,
+    branch: str | None = None,
+    device: str | None = None,
     timeout: float | None = None,
     report: Place | None = None,
     progress: Progress = quiet,
 ) -> NightlyRun:
     """Measure the unmeasured commits, file them under the label `machine`, and draw the history."""
-    with tonight(machine, repo, last, retry_failed, timeout, report, progress) as run:
+    with tonight(
+        machine, repo, last, retry_failed, timeout, report, progress, branch, device
+    ) as run:
         return run
 
 
@@ -81,28 +88,34 @@ def tonight(
     timeout: float | None,
     report: Place | None,
     doing: Progress,
+    branch: str | None,
+    device: str | None,
 ) -> Iterator[NightlyRun]:
-    """Its regressions count as reported only once the block has finished."""
+    """Its regressions and failures count as reported only once the block has finished."""
     check_timeout(timeout)
     check_report(report)
-    project = Project.find(Path(repo))
-    night = Night(project, machine)
+    project = Project.find(Path(repo), branch)
+    night = Night(project, machine, device)
     with night.locked():
-        pending = night.pending(last, retry_failed)
-        try:
-            problems = night.measure(pending, timeout, doing)
-        except KeyboardInterrupt:
-            message = "interrupted; the finished commits are kept, and the next run carries on"
-            raise Interrupted(message) from None
-        frame = to_frame(project, night.runs())
-        steps = find_steps(frame)
-        if len(frame):
-            doing(f"report: {History(frame, steps).report(report or night.scratch / 'report')}")
-            log = night.scratch / "logs" / "publish.log"
+        with disk.naming_faults(night.scratch):
+            pending = night.pending(last, retry_failed)
             try:
-                doing(f"asv's site: {asv_runs.publish(project, log)}")
-            except asv_runs.AsvFailed as error:
-                problems.append(f"asv could not publish its site: {error}; see {log}")
-        has_values = bool(((frame["machine"] == machine) & (frame["status"] == "ok")).any())
-        yield NightlyRun(pending, problems, night.unreported(steps), has_values)
+                problems = night.measure(pending, timeout, doing)
+            except KeyboardInterrupt:
+                message = "interrupted; the finished commits are kept, and the next run carries on"
+                raise Interrupted(message) from None
+            frame = to_frame(project, night.runs())
+            steps = find_steps(frame)
+            if len(frame):
+                page = History(frame, steps).report(report or night.scratch / "report")
+                doing(f"report: {page}")
+                log = night.scratch / "logs" / "publish.log"
+                try:
+                    doing(f"asv's site: {asv_runs.publish(project, log)}")
+                except asv_runs.AsvFailed as error:
+                    disk.require_room(log)
+                    problems.append(f"asv could not publish its site: {error}; see {log}")
+            regressions = night.unreported(steps)
+        has_values = bool(((frame["machine"] == night.machine) & (frame["status"] == "ok")).any())
+        yield NightlyRun(pending, problems, regressions, has_values)
         night.mark_reported(steps)

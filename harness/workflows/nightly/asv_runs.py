@@ -1,9 +1,8 @@
 """Drives asv, in this process so that killing a nightly run leaves no asv behind."""
 
 import os
-import re
-import tempfile
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterator, Mapping
 from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,6 @@ from allocators.errors import InputError
 from harness.system import signals
 from harness.system.files import replacing
 from harness.workflows.history.project import Project
-from harness.workflows.nightly.suite import TIMEOUT_VARIABLE
 
 
 class AsvFailed(Exception):
@@ -24,48 +22,62 @@ def register_machine(label: str) -> None:
     from asv.machine import MachineCollection
     from asv.util import UserError
 
+    path = Path(MachineCollection.get_machine_file_path())
     try:
         try:
             MachineCollection.load(label)["machine"]
         except UserError:
-            MachineCollection.save(label, {"machine": label})
+            with replacing(path) as temporary:  # asv would write over the other machines in place
+                if path.exists():
+                    shutil.copyfile(path, temporary)
+                MachineCollection.save(label, {"machine": label}, _path=str(temporary))
     except (UserError, OSError, KeyError, TypeError) as error:
-        path = MachineCollection.get_machine_file_path()
         raise InputError(
             f"{path}: cannot register the machine ({error}); mend or delete it"
         ) from None
 
 
-def measure(project: Project, commit: str, machine: str, timeout: float | None, log: Path) -> None:
-    """Run the suite on one commit. Its result file appears whole or not at all."""
+def measure(
+    project: Project,
+    commit: str,
+    machine: str,
+    variables: Mapping[str, str],
+    staging: Path,
+    log: Path,
+) -> None:
+    """Run the suite on one commit, with the results going to `staging`."""
     from asv.commands.run import Run
 
-    results = project.results_dir
-    with tempfile.TemporaryDirectory() as staging:
-        with _variable(TIMEOUT_VARIABLE, str(timeout or 0)), _running(project, log) as config:
-            config.results_dir = staging
-            Run.run(config, range_spec=[commit], machine=machine, show_stderr=True, pull=False)
-        made = sorted(Path(staging).rglob("*.json"), key=lambda path: path.name[:8] == commit[:8])
-        if not any(path.name[:8] == commit[:8] for path in made):
-            raise AsvFailed("the suite has no benchmarks")
-        for path in made:
-            with replacing(results / path.relative_to(staging)) as temporary:
-                temporary.write_bytes(path.read_bytes())
+    with _variables(variables), _running(project, log) as config:
+        config.results_dir = str(staging)
+        Run.run(config, range_spec=[commit], machine=machine, show_stderr=True, pull=False)
+
+
+def keep(project: Project, commit: str, staging: Path) -> None:
+    """Each file appears whole or not at all, and the commit's own comes last."""
+    for path in sorted(staging.rglob("*.json"), key=lambda path: path.name[:8] == commit[:8]):
+        with replacing(project.results_dir / path.relative_to(staging)) as temporary:
+            temporary.write_bytes(path.read_bytes())
 
 
 def publish(project: Project, log: Path) -> Path:
+    """asv begins by deleting its site, so the new one is built beside it."""
     from asv.commands.publish import Publish
 
-    with _running(project, log) as config:
-        Publish.run(config, pull=False)
-    return project.root / str(config.html_dir)
-
-
-def first_failure(log: Path) -> str:
-    """The line of asv's log that best says why something failed."""
-    text = log.read_text(errors="replace")
-    found = re.search(r"(?<=RuntimeError: ).*|\b\w+Error: .*|Error running .*", text)
-    return (found[0] if found else text.strip().rpartition("\n")[2]).strip("\u00b7 ")[:300]
+    site = (project.root / str(project.config().html_dir)).resolve()
+    new, old = (site.with_name(f".{site.name}.{age}") for age in ("new", "old"))
+    try:
+        with _running(project, log) as config:
+            config.html_dir = str(new)
+            Publish.run(config, pull=False)
+        if site.exists():
+            shutil.rmtree(old, ignore_errors=True)
+            site.rename(old)
+        new.rename(site)
+        shutil.rmtree(old, ignore_errors=True)
+    finally:
+        shutil.rmtree(new, ignore_errors=True)
+    return site
 
 
 @contextmanager
@@ -106,9 +118,10 @@ def _enable_log(console: Any) -> None:
 
 
 @contextmanager
-def _variable(name: str, value: str) -> Iterator[None]:
-    os.environ[name] = value
+def _variables(values: Mapping[str, str]) -> Iterator[None]:
+    os.environ.update(values)
     try:
         yield
     finally:
-        del os.environ[name]
+        for name in values:
+            del os.environ[name]

@@ -2,11 +2,13 @@
 
 import logging
 import re
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from allocators.errors import InputError
+from allocators.errors import InputError, at
+from harness.history.suite import REASONS_VARIABLE
 from harness.system import git
 from harness.system.files import write_text
 from harness.workflows.check import baseline as baselines
@@ -15,7 +17,9 @@ from harness.workflows.history.project import Project
 from harness.workflows.history.results import Run, read_runs
 from harness.workflows.history.steps import Step
 from harness.workflows.init.scaffolding import PLUGIN
-from harness.workflows.nightly import asv_runs
+from harness.workflows.nightly import asv_runs, coverage, devices, disk, failures
+from harness.workflows.nightly.suite import DEVICE_VARIABLE, TIMEOUT_VARIABLE
+from harness.workflows.nightly.untold import Untold
 
 FIRST_RUN_COMMITS = 30
 
@@ -23,12 +27,21 @@ log = logging.getLogger("allocbench")
 
 
 class Night:
-    def __init__(self, project: Project, machine: str) -> None:
+    def __init__(self, project: Project, machine: str, device: str | None = None) -> None:
         if not re.fullmatch(r"\w[\w.-]*", machine, re.ASCII):
             raise InputError(f"machine label {machine!r} names a folder; use letters, digits and -")
         self._project = project
-        self._machine = machine
+        self._device = None
+        if device is not None:
+            if PLUGIN not in project.config().plugins:
+                raise InputError(
+                    f"{project.config_path}: this suite chooses its own devices; drop --device"
+                )
+            self._device = devices.full_name(device)
+            machine = devices.label_with(machine, self._device)
+        self.machine = machine
         self._folder = project.results_dir / machine
+        self._untold = Untold(self._folder)
         self.scratch = project.root / ".asv"
 
     @contextmanager
@@ -38,12 +51,13 @@ class Night:
 
         if not (self.scratch / ".gitignore").exists():
             write_text(self.scratch / ".gitignore", "*\n")
-        try:
-            held = filelock.FileLock(self.scratch / "nightly.lock", timeout=0).acquire()
-        except filelock.Timeout:
-            raise InputError(
-                f"{self._project.root}: another nightly is already running here; let it finish"
-            ) from None
+        with disk.naming_faults(self.scratch):
+            try:
+                held = filelock.FileLock(self.scratch / "nightly.lock", timeout=0).acquire()
+            except filelock.Timeout:
+                raise InputError(
+                    f"{self._project.root}: another nightly is already running here; let it finish"
+                ) from None
         with held:
             yield
 
@@ -57,10 +71,12 @@ class Night:
 
     def pending(self, last: int | None, retry_failed: bool) -> list[git.Commit]:
         """The unmeasured among the `last` commits, or since the oldest that was measured."""
-        own = [run for run in self.runs() if run.machine == self._machine]
+        own = [run for run in self.runs() if run.machine == self.machine]
         commits = self._project.commits()
         if last is not None and last < 1:
             raise InputError(f"last: {last} is too few; use 1 or more")
+        if gap := coverage.break_in_history(self._project, commits, own, last or FIRST_RUN_COMMITS):
+            self._untold.set("history", [gap])
         if last is None:
             begun = {path.name[:8] for path in self._folder.glob("*")}
             oldest = next((n for n, c in enumerate(commits) if c.hash[:8] in begun), None)
@@ -73,32 +89,70 @@ class Night:
     def measure(
         self, commits: Sequence[git.Commit], timeout: float | None, doing: Callable[[str], None]
     ) -> list[str]:
-        """Oldest first. Returns a sentence for each commit that failed, wholly or in part."""
-        asv_runs.register_machine(self._machine)
-        if commits:
-            self._check_inputs()
-        problems = []
+        """Oldest first. Returns a sentence for each failure that no run has shown yet."""
+        asv_runs.register_machine(self.machine)
+        self._check_inputs(traces=bool(commits))
+        if self._device:
+            doing(f"measuring on {self._device}, under the label {self.machine}")
+        staging = self.scratch / "staging"
+        if staging.exists():
+            log.warning("the last run was killed while measuring; carrying on from there")
+            shutil.rmtree(staging)
+        line = self._project.commits()
+        own = [run for run in self.runs() if run.machine == self.machine]
+        places = {commit.hash: place for place, commit in enumerate(line)}
         for number, commit in enumerate(commits, start=1):
             doing(f"[{number}/{len(commits)}] measuring {commit}")
-            output = self.scratch / "logs" / f"{commit.hash[:8]}.log"
+            earlier = [r for r in own if places.get(r.commit, len(line)) < places[commit.hash]]
+            earlier.sort(key=lambda run: places[run.commit])
+            staging.mkdir()
             try:
-                asv_runs.measure(self._project, commit.hash, self._machine, timeout, output)
-                runs, _ = read_runs(self._project.results_dir, f"{self._machine}/{commit.hash[:8]}")
-                statuses = {value.status for run in runs for value in run.values}
-            except asv_runs.AsvFailed:
-                statuses = {"failed"}
-            if "failed" in statuses:
-                what = "has failing benchmarks" if "ok" in statuses else "does not build or run"
-                reason = asv_runs.first_failure(output)
-                problems.append(f"commit {commit} {what}: {reason}; see {output}")
-        return problems
+                new = self._measure_one(commit, earlier, timeout, staging)
+            finally:
+                shutil.rmtree(staging, ignore_errors=True)
+            own = [run for run in own if run.commit != commit.hash] + new
+        coverage.warn_of_skipped(line[-1], own)
+        return self._untold.sentences()
 
-    def _check_inputs(self) -> None:
+    def _measure_one(
+        self, commit: git.Commit, earlier: Sequence[Run], timeout: float | None, staging: Path
+    ) -> list[Run]:
+        output, reasons = self.scratch / "logs" / f"{commit.hash[:8]}.log", staging / "reasons.txt"
+        variables = {
+            TIMEOUT_VARIABLE: str(timeout or 0),
+            DEVICE_VARIABLE: self._device or "",
+            REASONS_VARIABLE: str(reasons),
+        }
+        try:
+            asv_runs.measure(self._project, commit.hash, self.machine, variables, staging, output)
+            runs, _ = read_runs(staging)
+        except asv_runs.AsvFailed:
+            runs = []
+        if not runs or any(run.failed for run in runs):
+            disk.require_room(output)
+        lost = coverage.lost_values(runs, earlier)
+        # The log's path is stored with the history, so it starts from the repository.
+        shown = output.relative_to(self._project.root)
+        found = failures.describe(commit, runs, lost, failures.read_reasons(reasons), output)
+        # Before the result, after which the commit is not looked at again.
+        self._untold.set(commit.hash, [f"{sentence}; see {shown}" for sentence in found])
+        if runs:
+            asv_runs.keep(self._project, commit.hash, staging)
+        return runs
+
+    def _check_inputs(self, traces: bool) -> None:
         """Every commit is measured on today's baseline, so a fault in it is no commit's fault."""
         path = self._project.root / baselines.DEFAULT_PATH
-        if PLUGIN in self._project.config().plugins and path.exists():
-            baseline = baselines.read(path)
-            served = (cell for cell, entry in baseline.entries.items() if entry.outcome == "ok")
+        if PLUGIN not in self._project.config().plugins or not path.exists():
+            return
+        baseline = baselines.read(path)
+        served = [cell for cell, entry in baseline.entries.items() if entry.outcome == "ok"]
+        if not self._device:
+            for device in dict.fromkeys(str(cell.conditions.device) for cell in served):
+                if device != "sim":
+                    with at(f"{path} has rows on {device}"):
+                        devices.full_name(device)
+        if traces:
             for name in dict.fromkeys(cell.trace for cell in served):
                 load_listed(name, baseline.root)
 
@@ -117,9 +171,10 @@ class Night:
         if new := self.unreported(steps):
             known = path.read_text("utf-8") if path.exists() else ""
             write_text(path, known + "".join(f"{_key(step)}\n" for step in new))
+        self._untold.clear()
 
     def _regressions(self, steps: Sequence[Step]) -> list[Step]:
-        return [step for step in steps if step.regression and step.machine == self._machine]
+        return [step for step in steps if step.regression and step.machine == self.machine]
 
 
 def _key(step: Step) -> str:
