@@ -1,13 +1,18 @@
 """The files that set up the gate and the nightly run in a user's repository."""
 
+import logging
 import os
 from pathlib import Path
 
 from harness.system import git
 from harness.system.files import write_text
+from harness.workflows.history.branch import main_line
 from harness.workflows.history.project import CONFIG_NAMES, read_config
+from harness.workflows.init.source import install_source
 
 PLUGIN = ".harness.history.asv_plugin"  # without the dot asv looks only among its own
+
+log = logging.getLogger("allocbench")
 
 
 def scaffold(root: Path) -> dict[Path, bool]:
@@ -23,18 +28,33 @@ def scaffold(root: Path) -> dict[Path, bool]:
 
     loader = jinja2.PackageLoader("harness.workflows.init", "scaffold")
     templates = jinja2.Environment(loader=loader, keep_trailing_newline=True)
-    branch = git.run(root, "symbolic-ref", "--short", "HEAD").stdout.strip() or "HEAD"
+    branch = main_line(root)
     values = {"project": root.name, "branch": branch, "suites": suites, "plugin": PLUGIN}
     # Spawning starts Python and loads every trace again for each value that asv reads.
     values["launch"] = "forkserver" if hasattr(os, "fork") else "spawn"
+    values["source"] = install_source() or ""
+    workflow = root / ".github" / "workflows" / "allocbench.yml"
     files = {
         config: "asv.conf.json.jinja",
         root / suites / "__init__.py": None,
         root / suites / "memory.py": "memory.py.jinja",
-        root / ".github" / "workflows" / "allocbench.yml": "workflow.yml.jinja",
+        workflow: "workflow.yml.jinja",
     }
     written = {path: not (path.exists() or path.is_symlink()) for path in files}
     for path, template in files.items():
         if written[path]:
             write_text(path, templates.get_template(template).render(values) if template else "")
+    if written[config] and branch != git.current_branch(root):
+        log.warning('nightly will follow %s; "branches" in %s changes that', branch, config.name)
+    if written[workflow] and not values["source"]:
+        log.warning(
+            "%s: set ALLOCBENCH_SOURCE in it, since this allocbench came from no address "
+            "that GitHub can install it from",
+            workflow.relative_to(root),
+        )
+    if workflow.is_file() and b"vars.ALLOCBENCH_SOURCE" in workflow.read_bytes():
+        log.warning(
+            "%s fails on pull requests from forks; delete it and run init again for a new one",
+            workflow.relative_to(root),
+        )
     return written
