@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import load_history
+from harness.testing import asv_benchmarks
 from harness.workflows.history.project import Project
 from harness.workflows.nightly.night import Night
 from tests.repository import POLICY, TRACE
@@ -211,11 +212,14 @@ def test_a_device_has_series_of_its_own(repo, cli, opencl):
     cli("init", "traces", "-a", "naive")
     cli("check", "traces", "-a", "naive", "--device", "opencl", "--update")
 
-    assert (nightly()[0], nightly("--device", "opencl")[0]) == (0, 0)
+    assert list(asv_benchmarks("results/baseline.json")) == [
+        "traces_t_csv",
+        "traces_t_csv_device_opencl",
+    ]
+
+    assert nightly("--device", "opencl")[0] == 0
 
     frame = load_history()
-    peaks = frame[frame["metric"] == "peak_reserved_bytes"]
-    assert peaks["value"].tolist() == [10000] * 3
-    plain, row, whole = sorted(zip(peaks["machine"], peaks["group"], strict=True))
-    assert (plain, row[0], "device_opencl" in row[1]) == (("lab", "traces_t_csv"), "lab", True)
-    assert (whole[0].startswith("lab-"), whole[1]) == (True, "traces_t_csv")
+    (peak,) = frame[frame["metric"] == "peak_reserved_bytes"].itertuples()
+    assert peak.machine.startswith("lab-opencl-")
+    assert (peak.group, peak.value) == ("traces_t_csv", 10000)

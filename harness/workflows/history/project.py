@@ -47,8 +47,13 @@ class Project:
 
 
 def read_config(path: Path) -> Any:
-    from asv.config import Config
-    from asv.util import UserError
+    try:
+        from asv.config import Config
+        from asv.util import UserError
+    except OSError as error:  # importing asv makes a semaphore, which is a file
+        raise InputError(
+            f"asv cannot start: {error.strerror}; check the room in /dev/shm, and ulimit -f"
+        ) from None
 
     try:
         return Config.load(str(path))
