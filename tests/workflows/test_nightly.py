@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 from harness import load_history
+from harness.testing import asv_benchmarks
 from harness.workflows.history.project import Project
 from harness.workflows.nightly.night import Night
-from tests.repository import TRACE
+from tests.repository import POLICY, TRACE
 
 pytestmark = pytest.mark.slow
 
@@ -181,3 +182,44 @@ def test_init_can_put_a_flat_policy_on_flattened_textures(repo, cli):
 
     (row,) = json.loads(Path("results/baseline.json").read_text())["rows"]
     assert (row["outcome"], row["flatten_images"]) == ("ok", 64)
+
+
+def test_every_crash_and_every_lost_policy_of_a_commit_is_named(repo, cli):
+    for name in ("crashes", "refuses", "vanishes"):
+        repo.write(f"{name}.py", POLICY.format(padding=0))
+    repo.commit("Start", padding=0)
+    cli("init", "traces", *(f"-a{path.name}::Mine" for path in Path().glob("*.py")))
+    for name, act in {
+        "crashes": "import os; os.kill(os.getpid(), 11)",
+        "refuses": "import allocators; raise allocators.Unsupported('too large')",
+    }.items():
+        repo.write(f"{name}.py", POLICY.format(padding=0).replace("block =", f"{act}; block ="))
+    Path("vanishes.py").unlink()
+    repo.commit("Break three and pad one", padding=8)
+
+    status, night, _ = nightly()
+
+    crash, refusal, loss = night["problems"]
+    assert status == 1
+    assert "crashes.py::Mine on traces/t.csv is error: " in crash
+    assert "signal 11" in crash
+    assert "loses a benchmark: refuses.py::Mine on traces/t.csv is unsupported" in refusal
+    assert "loses a benchmark: vanishes.py::Mine on traces/t.csv is missing" in loss
+
+
+def test_a_device_has_series_of_its_own(repo, cli, opencl):
+    repo.commit("Start")
+    cli("init", "traces", "-a", "naive")
+    cli("check", "traces", "-a", "naive", "--device", "opencl", "--update")
+
+    assert list(asv_benchmarks("results/baseline.json")) == [
+        "traces_t_csv",
+        "traces_t_csv_device_opencl",
+    ]
+
+    assert nightly("--device", "opencl")[0] == 0
+
+    frame = load_history()
+    (peak,) = frame[frame["metric"] == "peak_reserved_bytes"].itertuples()
+    assert peak.machine.startswith("lab-opencl-")
+    assert (peak.group, peak.value) == ("traces_t_csv", 10000)
