@@ -3,6 +3,8 @@
 import traceback
 from pathlib import Path
 
+from allocators.errors import shortened
+
 _ROOT = Path(__file__).parent.parent
 _OURS = (str(_ROOT / "allocators"), str(_ROOT / "harness"), "<")
 
@@ -30,6 +32,6 @@ def describe_crash(error: BaseException) -> str:
 
 def message_of(error: BaseException) -> str:
     try:
-        return " ".join(str(error).split())
+        return shortened(" ".join(str(error).split()))
     except Exception:  # a policy's own exception class may be broken too
         return ""

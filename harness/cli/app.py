@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from allocators.errors import InputError
+from allocators.errors import InputError, shortened
 from harness.cli.output import say
 from harness.system.signals import unwinding
 from harness.system.streams import GuardedStream
@@ -81,12 +81,18 @@ class _Warnings(logging.Handler):
         say(f"warning: {record.getMessage()}")
 
 
+class _Messages(GuardedStream):
+    def write(self, text: str) -> int:
+        """typer's errors quote the value that it refused, however long."""
+        return super().write("\n".join(map(shortened, text.split("\n"))))
+
+
 def run(app: typer.Typer, arguments: list[str]) -> int:
     """Returns the exit code. A reader that closes its pipe early leaves that as it is."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     out: Any = GuardedStream(sys.stdout, 1)
-    err: Any = GuardedStream(sys.stderr, 2)
+    err: Any = _Messages(sys.stderr, 2)
     log, handler = logging.getLogger("allocbench"), _Warnings(logging.WARNING)
     log.addHandler(handler)
     try:

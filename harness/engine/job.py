@@ -130,7 +130,9 @@ def _gauged(job: Job, gauged: Gauged) -> Result:
     if gauged.stop:
         row = bare_row(job, gauged.stop.outcome, gauged.stop.message)
         return replace(row, foresight=False, detail=Detail(crash=gauged.stop.crash))
-    return replace(bare_row(job, "ok", gauged.note), foresight=False, **gauged.figures)
+    return _audited(
+        job, replace(bare_row(job, "ok", gauged.note), foresight=False, **gauged.figures)
+    )
 
 
 def _judged(job: Job, log: Log, faults: Mapping[int, str]) -> Result:
@@ -140,7 +142,21 @@ def _judged(job: Job, log: Log, faults: Mapping[int, str]) -> Result:
         proven_optimal=log.optimal,
         detail=_detail(job, log),
     )
-    return row if log.stop else replace(row, **metrics.measure(job.trace, log))
+    return row if log.stop else _audited(job, replace(row, **metrics.measure(job.trace, log)))
+
+
+def _audited(job: Job, row: Result) -> Result:
+    """Whatever the checker may have missed, figures that cannot be true are never `ok`."""
+    parts = {name: getattr(row, f"{name}_bytes") for name in ("internal", "cached", "transient")}
+    if not job.trace.lifetimes.overwrites:  # then tenants may share bytes
+        parts["external"] = row.external_bytes
+        parts["reserved less live"] = (row.peak_reserved_bytes or 0) - row.peak_live_bytes
+    negative = [
+        f"{name} is {nbytes:,} bytes" for name, nbytes in parts.items() if (nbytes or 0) < 0
+    ]
+    if row.outcome != "ok" or not negative:
+        return row
+    return replace(row, outcome="invalid", message=f"the peak is impossible: {', '.join(negative)}")
 
 
 def _verdict(trace: Trace, log: Log, faults: Mapping[int, str]) -> tuple[Outcome, str]:

@@ -81,6 +81,9 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in COLUMNS}
 
+    def _repr_html_(self) -> str:
+        return to_frame([self]).T.dropna().to_html(header=False)
+
 
 COLUMNS = tuple(entry.name for entry in fields(Result) if entry.name != "detail")
 

@@ -35,3 +35,9 @@ def test_a_misspelt_command_is_bad_usage(cli):
 def test_every_export_loads(package):
     assert "InputError" in package.__all__
     assert all(getattr(package, name).__name__ == name for name in package.__all__)
+
+
+def test_a_usage_error_does_not_echo_a_huge_value(cli):
+    run = cli("compare", "--repeats", "9" * 5000)
+
+    assert (run.status, len(run.err) < 1000) == (2, True)

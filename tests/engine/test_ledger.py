@@ -85,3 +85,19 @@ def test_compiling_is_not_counted_as_the_policys_time(monkeypatch):
     before, row = kernels.compiler_seconds(), replay(events("+a 1"), Compiles)
 
     assert (row.outcome, row.seconds < 3600 <= kernels.compiler_seconds() - before) == ("ok", True)
+
+
+def test_a_row_that_reserves_less_than_is_live_is_never_ok(monkeypatch):
+    class Shares(Naive):
+        def alloc(self, request):
+            return vars(self).setdefault("only", None) or self._first(request)
+
+        def _first(self, request):
+            self.only = super().alloc(request)
+            return self.only
+
+    monkeypatch.setattr("harness.engine.checker.check", lambda trace, log: [])
+
+    row = replay(events("+a 100, +b 100"), Shares)
+
+    assert (row.outcome, "reserved less live is -100 bytes" in row.message) == ("invalid", True)

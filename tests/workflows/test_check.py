@@ -254,3 +254,17 @@ def test_format_version_2_opens_whole(cli):
         (False, "unchanged"),
         (True, "unchanged"),
     ]
+
+
+def test_a_released_baseline_gives_the_exits_that_it_gave(gated, cli):
+    stored = json.loads(BASELINE.read_text())
+    for row in stored["rows"]:
+        del row["peak_live_bytes"]
+    BASELINE.write_text(json.dumps(stored))
+    statuses = [cli("check").status]
+
+    gated.write("mine.py", POLICY.format(padding=4097))
+    statuses.append(cli("check").status)
+    gated.write("traces/t.csv", TRACE.replace("10000", "90000"))
+
+    assert [*statuses, cli("check").status, cli("check", "--strict").status] == [0, 1, 4, 1]

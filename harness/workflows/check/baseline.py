@@ -12,7 +12,7 @@ from typing import Annotated, Any, NamedTuple, Self
 import msgspec
 
 from allocators.errors import InputError, Outcome, at, suggest
-from allocators.parts.units import parse_size
+from allocators.parts.units import parse_limit
 from allocators.specs.spec import Spec
 from harness.engine.conditions import DEFINING, Conditions
 from harness.engine.result import Result
@@ -67,7 +67,7 @@ class Baseline:
 def allowance(tolerance: str, accepted: int) -> Fraction:
     """How much growth `2%`, `4KiB` or `3` lets through."""
     if not tolerance.endswith("%"):
-        return Fraction(parse_size(tolerance))
+        return Fraction(parse_limit(tolerance))
     with suppress(ValueError, ZeroDivisionError):
         if (percent := Fraction(tolerance[:-1])) >= 0:
             return percent * accepted / 100

@@ -1,8 +1,7 @@
 """Which rows a run of the gate measures, and their measurement."""
 
-import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
@@ -15,13 +14,11 @@ from harness.engine.matrix import REFERENCE_POLICIES
 from harness.engine.result import Result
 from harness.execution.executor import Executor
 from harness.graphs.dims import with_dims
-from harness.loading import NoTraces, TraceLike, exists, find_file, load, load_all, moved
+from harness.loading import TraceLike, exists, find_file, load, load_all, moved
 from harness.traces.digest import digest
 from harness.traces.trace import Trace
 from harness.workflows.bench import Progress
 from harness.workflows.check.baseline import Baseline, RowKey
-
-log = logging.getLogger("allocbench")
 
 
 class Selection:
@@ -40,7 +37,8 @@ class Selection:
             raise InputError("a baseline holds a device's name; give one such as opencl")
         self._root, self._conditions = baseline.root, conditions
         self._traces: dict[str, Trace] = {}
-        for trace in map(self._rename, self._found(sources)):
+        # An empty folder selects nothing, which the gate reports in its own way.
+        for trace in map(self._rename, load_all(sources, conditions.dims, skip_empty=True)):
             first = self._traces.setdefault(trace.name, trace)
             if first is not trace and digest(first) != digest(trace):
                 raise InputError(f"{trace.name}: two traces have this name; save each to a file")
@@ -62,14 +60,6 @@ class Selection:
                 )
         self.cells = list(dict.fromkeys(cells))
         self._finished: dict[int, tuple[RowKey, Result, str]] = {}
-
-    def _found(self, sources: Iterable[TraceLike]) -> Iterator[Trace]:
-        """An empty folder selects nothing, which the gate reports in its own way."""
-        for source in sources:
-            try:
-                yield from load_all([source], self._conditions.dims)
-            except NoTraces as error:
-                log.warning("%s", error)
 
     def _rename(self, trace: Trace) -> Trace:
         if not exists(trace.name, Path()):

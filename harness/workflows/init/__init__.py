@@ -51,8 +51,9 @@ class Setup(Answer):
         lines = [f"{'wrote' if r['written'] else 'kept '} {r['file']}" for r in self._records()]
         command = [sys.executable, "-P", "-m", "harness", "nightly", "--repo", str(self.root)]
         advice = Sentence(
-            "Commit these. Then run `allocbench check` on every change, and for a history either "
-            "set the variable that the workflow names, or add to your crontab:"
+            "Commit these. Then run `allocbench check` on every change. On GitHub the workflow "
+            "does that and keeps a history, once ALLOCBENCH_SOURCE at its top names what to "
+            "install; elsewhere, add to your crontab:"
         )
         crontab = Copyable(f"17 2 * * * {shlex.join(command)} --machine LABEL")
         return Document("set-up", [advice, crontab], [Lines(lines)])
