@@ -5,9 +5,10 @@ An older `bisect` knows our repository by this file's path.
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from allocators.errors import InputError, suggest
-from allocators.specs.plugins import find_class, neighbourhood_of
+from allocators.specs.plugins import find_class, find_library, neighbourhood_of
 from allocators.specs.policy import Policy
 from allocators.specs.spec import Spec, SpecLike
 
@@ -68,7 +69,9 @@ def loaded(spec: Spec) -> Iterator[Policy]:
     """
     with ExitStack() as stack:
         factory: object = spec.factory
-        if factory is None:
+        if spec.compiled:
+            factory = find_library(Path(spec.file or ""))
+        elif factory is None:
             place = home(spec)
             if not is_built_in(spec):
                 stack.enter_context(neighbourhood_of(place.source or "").entered())

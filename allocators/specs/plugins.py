@@ -1,4 +1,4 @@
-"""Finds the class behind `file.py::Class` or `package.module::Class`."""
+"""Finds what is behind `file.py::Class`, `package.module::Class` or a compiled policy's file."""
 
 import functools
 import hashlib
@@ -10,7 +10,10 @@ from pathlib import Path
 
 from allocators.crashes import BrokenPolicy, describe_crash
 from allocators.errors import InputError, suggest
+from allocators.native import compiler
+from allocators.native.adapter import Library
 from allocators.specs.neighbourhood import Neighbourhood
+from allocators.specs.spec import SOURCE_ENDINGS
 
 
 def find_class(source: str, name: str) -> object:
@@ -29,6 +32,19 @@ def find_class(source: str, name: str) -> object:
         ]
         remedy = suggest(name, classes) if classes else "define it there"
         raise InputError(f"{source} has no class {name!r}; {remedy}") from None
+
+
+def find_library(file: Path) -> Library:
+    """A compiled policy, built first if the file is its source. Nothing is loaded."""
+    if not os.path.isfile(file):  # noqa: PTH113  (Path's raises for an overlong name)
+        remedy = (
+            "check the path" if file.suffix in SOURCE_ENDINGS else "build it, or check the path"
+        )
+        raise InputError(f"cannot read {file}: no such file; {remedy}")
+    if file.suffix not in SOURCE_ENDINGS:
+        return Library(file.absolute())
+    built = compiler.build(file)
+    return Library(built.path, sources=tuple(built.sources))
 
 
 def neighbourhood_of(source: str) -> Neighbourhood:

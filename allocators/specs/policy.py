@@ -3,15 +3,18 @@
 import enum
 import functools
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from allocators.abilities import AdoptsHeap, BlackBox
 from allocators.api import Allocator, Device
-from allocators.errors import at
+from allocators.errors import InputError, at
 from allocators.lifetimes import Lifetimes
+from allocators.native.adapter import Library
 from allocators.online.recorded import Recorded
+from allocators.parts.units import parse_size
 from allocators.planned import Planned
 from allocators.specs.params import Parameter, parameters, parse_settings
 from allocators.specs.spec import Spec
@@ -23,6 +26,7 @@ class PolicyKind(enum.Enum):
     PLANNER = enum.auto()
     BLACK_BOX = enum.auto()
     RECORDED = enum.auto()
+    COMPILED = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,8 @@ class Policy:
 
     @property
     def kind(self) -> PolicyKind:
+        if isinstance(self.factory, Library):
+            return PolicyKind.COMPILED
         if self._class is Recorded:
             return PolicyKind.RECORDED
         if self._is_a(BlackBox):
@@ -62,7 +68,7 @@ class Policy:
 
     @property
     def online(self) -> bool:
-        return self.kind is PolicyKind.ONLINE
+        return self.kind in (PolicyKind.ONLINE, PolicyKind.COMPILED)
 
     @property
     def adopts_heap(self) -> bool:
@@ -70,13 +76,19 @@ class Policy:
 
     @property
     def summary(self) -> str:
+        if self.kind is PolicyKind.COMPILED:
+            return "A compiled policy, which reads its own settings."
         return (inspect.getdoc(self._class) or "").partition("\n")[0]
 
     def parameters(self) -> tuple[dict[str, Parameter], bool]:
+        if self.kind is PolicyKind.COMPILED:
+            return {}, True
         return parameters(self.factory, skip=0 if self.foresight else 1)
 
     def configured(self, spec: Spec) -> Self:
         """With a spec's settings. A class that was given as it is answers for its own."""
+        if isinstance(self.factory, Library):
+            return replace(self, factory=replace(self.factory, params=_params(spec)))
         if spec.factory is not None and not spec.settings:
             return self
         with at(spec):
@@ -97,3 +109,17 @@ class Policy:
             return Planned(device, lifetimes, plan)
         allocator: Allocator = self.factory(device, **self.arguments)
         return allocator
+
+
+def _params(spec: Spec) -> str:
+    """For a compiled policy. A size such as 4KiB becomes a number, since C has no reader for it."""
+    settings = []
+    for setting in spec.settings:
+        key, equals, value = (part.strip() for part in setting.partition("="))
+        if not equals:
+            raise InputError(f"{spec}: {key} has no value; write {key}=VALUE")
+        if re.fullmatch(r"[\d.]+ *[KMGT]iB", value, re.IGNORECASE):
+            with at(f"{spec}: {key}"):
+                value = str(parse_size(value))
+        settings.append(f"{key}={value}")
+    return ",".join(settings)

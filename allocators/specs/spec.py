@@ -9,6 +9,13 @@ from typing import Any, Self
 
 from allocators.errors import InputError
 
+SOURCE_ENDINGS = (".c", ".cc", ".cpp", ".cxx")
+
+_LIBRARY = r"\.(?:so(?:\.\d+)*|dylib)"
+_ENDING = "|".join([_LIBRARY, *map(re.escape, SOURCE_ENDINGS)])
+_COMPILED = re.compile(rf"(?P<file>[^:]+(?:{_ENDING}))\s*(?::(?!:)(?P<settings>.*))?", re.DOTALL)
+_MALLOC_FILE = re.compile(rf"lib\s*=\s*(.*/.*|.+{_LIBRARY})")
+
 
 @dataclass(frozen=True)
 class Spec:
@@ -17,9 +24,9 @@ class Spec:
     typed: str
     """What rows call the policy."""
     name: str
-    """A registered name, or the class within `source`."""
+    """A registered name, or the class within `source`. A compiled policy has none."""
     source: str | None = None
-    """The file or module before `::`."""
+    """The file or module before `::`, or a compiled policy's file."""
     settings: tuple[str, ...] = ()
     """Each as `key=value`."""
     factory: Callable[..., Any] | None = None
@@ -30,6 +37,8 @@ class Spec:
         if isinstance(spec, Spec):
             return spec
         if isinstance(spec, str):
+            if compiled := _COMPILED.fullmatch(spec.strip()):
+                return cls(spec, "", compiled["file"], split_settings(compiled["settings"] or ""))
             source, separator, rest = spec.strip().rpartition("::")
             name, _, settings = rest.partition(":")
             return cls(spec, name.strip(), source if separator else None, split_settings(settings))
@@ -45,7 +54,14 @@ class Spec:
     @property
     def target(self) -> str:
         """The spec without its settings."""
-        return self.name if self.source is None else f"{self.source}::{self.name}"
+        if self.source is None or self.compiled:
+            return self.source or self.name
+        return f"{self.source}::{self.name}"
+
+    @property
+    def compiled(self) -> bool:
+        """Whether it names a library with allocbench.h's interface, or its source."""
+        return not self.name and bool(_COMPILED.fullmatch((self.source or "").replace(":", "")))
 
     @property
     def fixed(self) -> set[str]:
@@ -55,9 +71,16 @@ class Spec:
 
     @property
     def file(self) -> Path | None:
-        if self.source is None or not self.source.endswith(".py"):
-            return None
-        return Path(os.path.expanduser(self.source))  # noqa: PTH111  (Path's raises for an unknown user)
+        """The one that it names: a policy's, or the library of `malloc:lib=PATH`."""
+        name = self._file_as_typed
+        return None if name is None else Path(os.path.expanduser(name))  # noqa: PTH111  (Path's may raise)
+
+    @property
+    def _file_as_typed(self) -> str | None:
+        if self.source is not None:
+            return self.source if self.compiled or self.source.endswith(".py") else None
+        libraries = filter(None, map(_MALLOC_FILE.fullmatch, self.settings))
+        return next((found[1] for found in libraries if self.name == "malloc"), None)
 
     def with_settings(self, more: Iterable[str]) -> Self:
         settings = (*self.settings, *more)
@@ -71,12 +94,17 @@ class Spec:
         """With its file looked for from a folder. Rows still show it as typed."""
         if self.file is None:
             return self
-        return replace(self, source=str(folder.absolute() / self.file))
+        return replace(self.with_file(str(folder.absolute() / self.file)), typed=self.typed)
 
     def with_file(self, file: str) -> Self:
         """As if typed with another path. Only a spec that has a `file` can be."""
-        assert self.source is not None
-        rest = self.typed.strip()[self.typed.strip().rindex("::") :]
+        if self.source is None:
+            settings = (f"lib={file}" if _MALLOC_FILE.fullmatch(s) else s for s in self.settings)
+            return replace(self, settings=()).with_settings(settings)
+        typed = self.typed.strip()
+        rest = (
+            typed[len(typed.partition(":")[0]) :] if self.compiled else typed[typed.rindex("::") :]
+        )
         return replace(self, typed=file + rest, source=file)
 
     def relative_to(self, folder: Path) -> Self:

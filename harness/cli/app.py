@@ -68,9 +68,23 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+def _print_include_dir(wanted: bool) -> None:
+    if wanted:
+        from allocators.native import INCLUDE_DIR
+
+        typer.echo(INCLUDE_DIR)
+        raise typer.Exit
+
+
 def _root(
     version: Annotated[
         bool, typer.Option("--version", help="Show the version.", callback=_print_version)
+    ] = False,
+    include_dir: Annotated[
+        bool,
+        typer.Option(
+            "--include-dir", help="Show the folder of allocbench.h.", callback=_print_include_dir
+        ),
     ] = False,
 ) -> None:
     """Benchmark the memory allocators of ML runtimes. Start with: allocbench compare"""

@@ -25,7 +25,7 @@ Traces = Annotated[
         show_default=False,
     ),
 ]
-_SPEC = "A policy: NAME, NAME:key=value,... or file.py::Class."
+_SPEC = "A policy: NAME, NAME:key=value,..., file.py::Class, libpool.so or pool.c."
 Spec = Annotated[list[str], Option("--allocator", "-a", metavar="SPEC", help=_SPEC)]
 OptionalSpec = Annotated[list[str] | None, Option("--allocator", "-a", metavar="SPEC", help=_SPEC)]
 Specs = Annotated[

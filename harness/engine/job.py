@@ -50,6 +50,7 @@ def bare_row(job: Job, outcome: Outcome, message: str) -> Result:
         allocations=len(job.trace),
         images=int(job.trace.lifetimes.is_image.sum()),
         peak_live_bytes=job.trace.peak_live_bytes,
+        events=len(job.trace.events),
     )
 
 
@@ -140,6 +141,7 @@ def _judged(job: Job, log: Log, faults: Mapping[int, str]) -> Result:
         bare_row(job, *_verdict(job.trace, log, faults)),
         foresight=log.foresight,
         proven_optimal=log.optimal,
+        native=log.native,
         detail=_detail(job, log),
     )
     return row if log.stop else _audited(job, replace(row, **metrics.measure(job.trace, log)))

@@ -79,6 +79,13 @@ class PolicysDevice:
         self.reserve, self.map, self.unmap = ledger.reserve, ledger.map, ledger.unmap
 
 
+def exceeds(nbytes: int, reserved: int, what: str, limit: int) -> str:
+    return (
+        f"a block of {format_size(nbytes)} on top of {format_size(reserved)} reserved "
+        f"exceeds {what} of {format_size(limit)} by {format_size(reserved + nbytes - limit)}"
+    )
+
+
 def _possible(image: Image) -> bool:
     return min(map(operator.index, (image.width, image.height, image.channels))) >= 1
 
@@ -139,17 +146,10 @@ class Ledger:
 
     def _refuse(self, nbytes: int) -> None:
         if self._reserved + nbytes > self._capacity:
-            raise OutOfMemory(self._exceeds(nbytes, "the capacity", self._capacity))
-        message = self._exceeds(nbytes, "the memory budget", self._limit)
+            raise OutOfMemory(exceeds(nbytes, self._reserved, "the capacity", self._capacity))
+        message = exceeds(nbytes, self._reserved, "the memory budget", self._limit)
         self.refusal = f"{message}; raise --budget if the machine has room"
         raise OutOfMemory(self.refusal)
-
-    def _exceeds(self, nbytes: int, what: str, limit: int) -> str:
-        return (
-            f"a block of {format_size(nbytes)} on top of {format_size(self._reserved)} reserved "
-            f"exceeds {what} of {format_size(limit)} "
-            f"by {format_size(self._reserved + nbytes - limit)}"
-        )
 
     def free(self, block: Block) -> None:
         if not isinstance(block, Block):

@@ -41,6 +41,8 @@ class Log:
     """Whether the policy could have taken over the recorded heap, but for its settings."""
     refusal: str | None = None
     """A real device's latest refusal that the simulated one would not have made."""
+    native: bool = False
+    """Whether no Python ran in its `seconds`."""
 
     def block_numbers(self, order: Ints) -> Ints:
         """For each row, its block's number by first use along `order`; -1 where it has none."""

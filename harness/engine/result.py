@@ -56,6 +56,8 @@ class Result:
     seconds_max: float | None = None
     repeats: int | None = None
     peak_driver_bytes: int | None = None
+    events: int = 0
+    native: bool = False
     detail: Detail = field(default=Detail(), repr=False, compare=False)
 
     @property
@@ -97,6 +99,7 @@ def to_frame(results: Iterable[Result]) -> "pd.DataFrame":
         int: "Int64",
         int | None: "Int64",
         float | None: "float64",
+        bool: "boolean",
         bool | None: "boolean",
     }
     types = {entry.name: entry.type for entry in fields(Result)}

@@ -11,6 +11,7 @@ from typing import Protocol, Self, TypedDict, TypeVar
 from allocators import registry
 from allocators.crashes import BrokenPolicy
 from allocators.errors import InputError
+from allocators.native.compiler import has_c_compiler
 from allocators.specs.policy import Policy
 from allocators.specs.spec import Spec
 from harness.devices import open_device, parse_device
@@ -145,9 +146,9 @@ class Executor:
         return [finished[index] for index in range(len(jobs))]
 
     def _loads_here(self, spec: Spec) -> bool:
-        """Ours, or the caller's own, which no child could import."""
+        """Ours, or the caller's own, which no child could import. A library is only found here."""
         own = spec.factory is not None or spec.source == "__main__"
-        return own or registry.is_built_in(spec) or self._in_process
+        return own or registry.is_built_in(spec) or spec.compiled or self._in_process
 
     def _on_named_device(self, job: Job) -> Job:
         device = job.conditions.device
@@ -170,7 +171,9 @@ class Executor:
         if not isinstance(device, str):  # a device object cannot leave its process
             return local.row(job, device, self._folder)
         timed = self._timeout is not None and not job.patient
-        if device == "sim" and self._loads_here(job.spec) and not timed:
+        # The native driver is a child already. Without it, ctypes would load the library here.
+        safe = has_c_compiler() if job.spec.compiled else self._loads_here(job.spec)
+        if device == "sim" and safe and not timed:
             return local.row(job, open_device(device), self._folder)
         return self._worker.row(job, self._timeout, self._folder)
 

@@ -65,6 +65,8 @@ class Worker:
             row = self.call(limit, child.row, self._sent[trace], light, folder)
         except BrokenPolicy as error:
             return crashed(job, error)
+        if job.spec.compiled and not row.native:  # it stays loaded, with all that it links to
+            self.close()
         return replace(row, detail=replace(row.detail, trace=trace)) if row.detail.log else row
 
     def call(self, timeout: float | None, function: Callable[..., T], *arguments: object) -> T:

@@ -30,7 +30,7 @@ def ratio(value: float | None) -> str:
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return UNKNOWN
-    for unit, scale in (("\u00b5s", 1e6), ("ms", 1e3)):
+    for unit, scale in (("ns", 1e9), ("\u00b5s", 1e6), ("ms", 1e3)):
         if seconds * scale < 999.5:
             return f"{seconds * scale:.3g} {unit}"
     return f"{seconds:.3g} s" if seconds < 100 else f"{seconds:.0f} s"

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import threading
 from contextlib import suppress
 from typing import Any
 
@@ -18,3 +19,13 @@ def obituary(status: int) -> str:
     if status < 0:
         return f"was killed by signal {-status} ({signal.strsignal(-status)})"
     return f"exited with status {status}"
+
+
+def wait_for(process: "subprocess.Popen[Any]", seconds: float) -> int:
+    """As `process.wait(seconds)`, which polls, and so would add up to 50 ms to every short run."""
+    waiter = threading.Thread(target=process.wait, daemon=True)
+    waiter.start()
+    waiter.join(seconds)
+    if process.returncode is None:
+        raise subprocess.TimeoutExpired(process.args, seconds)
+    return process.returncode

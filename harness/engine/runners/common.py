@@ -3,8 +3,9 @@
 from typing import Protocol
 
 from allocators.api import Placement, Request
-from allocators.crashes import crash_site, describe_crash, message_of
+from allocators.crashes import BrokenPolicy, crash_site, describe_crash, message_of
 from allocators.errors import OutOfMemory, Unsupported
+from allocators.native.abi import PolicyFailed
 from harness.engine.log import Stop
 from harness.traces.events import EventKind
 from harness.traces.trace import Trace
@@ -34,4 +35,6 @@ def classify(error: BaseException, place: str, event: int) -> Stop:
         return Stop("oom", place + (message_of(error) or "out of memory"), event)
     if isinstance(error, Unsupported):
         return Stop("unsupported", place + (message_of(error) or "not supported"), event)
+    if isinstance(error, BrokenPolicy | PolicyFailed):  # a compiled policy's, so no line of Python
+        return Stop("error", place + message_of(error), event, type(error).__name__)
     return Stop("error", place + describe_crash(error), event, crash_site(error))

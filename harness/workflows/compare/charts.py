@@ -29,11 +29,13 @@ Names = Mapping[str, SeriesName]
 
 
 def series_names(rows: Sequence[Result]) -> Names:
-    """Each policy's place and short name. A dagger marks those that had foresight."""
+    """Each policy's place and short name. A dagger marks foresight, and a double one native code."""
     foresight = {row.allocator for row in rows if row.foresight}
     names = text.short_names((row.allocator for row in rows), 28)
+    marks = {row.allocator: "\u00a0\u2021" for row in rows if row.native}
+    marks |= dict.fromkeys(foresight, "\u00a0\u2020")
     return {
-        spec: SeriesName(index, f"{name}\u00a0\u2020" if spec in foresight else name)
+        spec: SeriesName(index, name + marks.get(spec, ""))
         for index, (spec, name) in enumerate(names.items())
     }
 
@@ -63,6 +65,8 @@ def overview(rows: Sequence[Result], names: Names) -> OverviewChart:
     footnote = f"Geometric means over the traces served, of {total}; less is better."
     if any(standing.foresight for standing in standings):
         footnote += "  \u2020 had foresight."
+    if any(row.native for row in memory):
+        footnote += "  \u2021 is native, so its time does not compare with Python's."
     policies = tuple(_with_coverage(names[s.allocator], s, memory, total) for s in standings)
     return OverviewChart(policies, panels, footnote)
 

@@ -30,7 +30,7 @@ def by_trace(rows: Iterable[Result]) -> list[list[Result]]:
 
 
 def notes(rows: Sequence[Result]) -> list[list[str]]:
-    """For each of one trace's rows, which of `best`, `best reuse` and `foresight` apply."""
+    """For each of one trace's rows, which of best, best reuse, foresight and native apply."""
 
     def cost(row: Result) -> tuple[int, bool, int]:
         return row.peak_reserved_bytes or 0, row.device_calls is None, row.device_calls or 0
@@ -47,6 +47,8 @@ def notes(rows: Sequence[Result]) -> list[list[str]]:
             found.append("best reuse")
         if row.foresight:
             found.append("foresight")
+        if row.native:
+            found.append("native")
         return found
 
     return [about(row) for row in rows]

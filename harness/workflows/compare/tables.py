@@ -22,10 +22,12 @@ TONES = {
     "invalid": Tone.FAULT,
     "error": Tone.FAULT,
 }
+_MOST_NAME = 18
 _MARKS = {
     "best": ("*", "best: least reserved, then fewest calls"),
     "best reuse": ("+", "best that reuses blocks"),
     "foresight": ("f", "had foresight"),
+    "native": ("n", "native: its time does not compare with Python's"),
 }
 
 
@@ -39,9 +41,11 @@ def _driver_differs(rows: Sequence[Result]) -> bool:
     return any(row.peak_driver_bytes not in (None, row.peak_reserved_bytes) for row in rows)
 
 
-def _figures(row: Result, parts: Sequence[str], driver: bool) -> dict[str, Cell]:
+def _figures(row: Result, parts: Sequence[str], driver: bool, per_event: bool) -> dict[str, Cell]:
     """A row's figures, by column."""
     time = cells.duration(row.seconds)
+    if per_event and row.seconds is not None:
+        time = cells.duration(row.seconds / max(row.events, 1))
     if row.seconds and row.seconds_max and row.seconds_min and (row.repeats or 0) > 1:
         spread = (row.seconds_max - row.seconds_min) / 2 / row.seconds
         time = time._replace(shown=f"{time} \u00b1{spread:.0%}")
@@ -54,7 +58,7 @@ def _figures(row: Result, parts: Sequence[str], driver: bool) -> dict[str, Cell]
         "of plan": cells.ratio(None if row.over_best_plan is None else row.over_best_plan + 1),
         **{part: cells.size(getattr(row, f"{part}_bytes")) for part in parts},
         "calls": cells.count(row.device_calls),
-        "time": time,
+        "per event" if per_event else "time": time,
     }
 
 
@@ -68,40 +72,55 @@ def caption(row: Result) -> str:
 
 def trace_table(group: Sequence[Result], parts: Sequence[str]) -> Table:
     """One trace's rows, where there is room for words."""
-    driver = _driver_differs(group)
+    columns = parts, _driver_differs(group), any(row.native for row in group)
     body = [
         [
             row.allocator,
             row.outcome,
-            *_figures(row, parts, driver).values(),
+            *_figures(row, *columns).values(),
             ", ".join(filter(None, [*notes, row.message])),
         ]
         for row, notes in zip(group, ranking.notes(group), strict=True)
     ]
-    return Table(["policy", "outcome", *_figures(group[0], parts, driver), "notes"], body)
+    return Table(["policy", "outcome", *_figures(group[0], *columns), "notes"], body)
 
 
 def marked_table(group: Sequence[Result], parts: Sequence[str]) -> Table:
     """One trace's rows, with the marks that `legend` explains."""
-    driver = _driver_differs(group)
+    columns = parts, _driver_differs(group), any(row.native for row in group)
+    names = _brief([row.allocator for row in group])
     body, tones = [], []
     for row, notes in zip(group, ranking.notes(group), strict=True):
-        figures = _figures(row, parts, driver)
+        figures = _figures(row, *columns)
         if row.outcome != "ok":
             column = "reserved" if row.peak_reserved_bytes is None else "of live"
             figures[column] = Quantity(None, Unit.BYTES, row.outcome)
         marks = "".join(_MARKS[note][0] for note in notes)
-        body.append([marks.rjust(2), row.allocator, *figures.values()])
-        tones.append(Tone.STRONG if set(notes) - {"foresight"} else TONES[row.outcome])
-    header = ["", "policy", *_figures(group[0], parts, driver)]
+        body.append([marks.rjust(2), names[row.allocator], *figures.values()])
+        tones.append(Tone.STRONG if set(notes) - {"foresight", "native"} else TONES[row.outcome])
+    header = ["", "policy", *_figures(group[0], *columns)]
     return Table(header, body, tones=tones, in_series=True)
+
+
+def _brief(specs: Sequence[str]) -> dict[str, str]:
+    """A long spec loses the leading folders that it does not need to be told from the others."""
+    names = {}
+    for spec in specs:
+        path, colon, rest = spec.partition(":")
+        parts = path.split("/")
+        tails = ("/".join(parts[-count:]) + colon + rest for count in range(1, len(parts)))
+        telling = (t for t in tails if not any(s != spec and s.endswith(t) for s in specs))
+        tail = next(telling, None) if len(spec) > _MOST_NAME else None
+        names[spec] = spec if tail is None else f"\u2026/{tail}"
+    return names
 
 
 def legend(rows: Sequence[Result]) -> list[str]:
     groups = ranking.by_trace(rows)
     used = {note for group in groups for notes in ranking.notes(group) for note in notes}
     lines = [
-        "   ".join(" ".join(_MARKS[note]) for note in _MARKS if note in used),
+        "   ".join(" ".join(_MARKS[note]) for note in _MARKS if note in used - {"native"}),
+        " ".join(_MARKS["native"]) if "native" in used else "",
         "of live: over the lower bound   of plan: over the best static plan found",
         "   ".join(f"{part}: {SPLIT[part]}" for part in waste_parts(rows)),
     ]
