@@ -1,4 +1,4 @@
-/* The built-in `pooled`, in C: round up to pages, and reuse only an idle block of exactly that size.
+/* The built-in `pooled`, in C: round up to pages, and reuse only an idle block of that size.
  *
  *   allocbench compare -a pooled -a examples/native/pooled.c:page_size=4096 */
 #include <stdio.h>
@@ -69,7 +69,8 @@ static void pool_trim(void *handle) {
 static int pool_alloc(void *handle, const ab_request *request, ab_placement *placement) {
   pool *self = handle;
   ab_request wanted = *request;
-  if (!wanted.width) wanted.nbytes += (self->page_size - wanted.nbytes % self->page_size) % self->page_size;
+  uint64_t page = self->page_size;
+  if (!wanted.width) wanted.nbytes += (page - wanted.nbytes % page) % page;
   size_t index = bin_for(self, &wanted);
   bin *own = &self->bins[index];
   *placement = (ab_placement){.nbytes = wanted.nbytes, .cookie = index};
@@ -113,6 +114,7 @@ static void pool_destroy(void *handle) {
 }
 
 const ab_policy *allocbench_policy(void) {
-  static const ab_policy policy = {AB_ABI, pool_create, pool_alloc, pool_free, pool_trim, pool_destroy};
+  static const ab_policy policy = {AB_ABI,    pool_create, pool_alloc,
+                                   pool_free, pool_trim,   pool_destroy};
   return &policy;
 }

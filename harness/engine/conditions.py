@@ -37,6 +37,8 @@ class Conditions:
     repeats: int | None = None
     budget: int | None = None
     """For real devices only; None takes the device's default."""
+    timeout: float | None = None
+    """The executor's, for a runner that has a child of its own to stop."""
 
     @classmethod
     def parse(cls, **options: Unpack[ConditionOptions]) -> Self:
@@ -64,8 +66,10 @@ class Conditions:
         return trace if self.flatten_images is None else trace.flatten_images(self.flatten_images)
 
 
-DEFINING = [f.name for f in fields(Conditions) if f.name not in ("dims", "repeats", "budget")]
-"""A trace's name carries its dimensions, and the other two change no figure of an `ok` row."""
+DEFINING = [
+    f.name for f in fields(Conditions) if f.name not in ("dims", "repeats", "budget", "timeout")
+]
+"""A trace's name carries its dimensions, and the others change no figure of an `ok` row."""
 
 
 def optional_size(name: str, size: Size | None) -> int | None:

@@ -10,6 +10,9 @@ from allocators.errors import Outcome
 from allocators.lifetimes import Ints, Mask
 from harness.engine.ledger import Blocks
 
+HANG = "hang"
+"""The `crash` of a replay that was stopped for taking too long."""
+
 
 @dataclass(frozen=True)
 class Stop:

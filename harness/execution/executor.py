@@ -170,10 +170,13 @@ class Executor:
         device = job.conditions.device
         if not isinstance(device, str):  # a device object cannot leave its process
             return local.row(job, device, self._folder)
-        timed = self._timeout is not None and not job.patient
-        # The native driver is a child already. Without it, ctypes would load the library here.
-        safe = has_c_compiler() if job.spec.compiled else self._loads_here(job.spec)
-        if device == "sim" and safe and not timed:
+        if job.spec.compiled:
+            # The native driver is a child already. Without it, ctypes would load the library here.
+            here = has_c_compiler()
+            job = job._replace(conditions=replace(job.conditions, timeout=self._timeout))
+        else:
+            here = self._loads_here(job.spec) and (self._timeout is None or job.patient)
+        if device == "sim" and here:
             return local.row(job, open_device(device), self._folder)
         return self._worker.row(job, self._timeout, self._folder)
 

@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 
 from allocators.crashes import BrokenPolicy
 from harness.engine.job import Job, crashed
+from harness.engine.log import HANG as HANG
 from harness.engine.result import Result
 from harness.execution import child
 from harness.execution.checkout import Checkout
@@ -26,9 +27,6 @@ from harness.system.processes import kill_group, obituary
 from harness.traces.trace import Trace
 
 T = TypeVar("T")
-
-HANG = "hang"
-"""The `crash` of a row that outlasted its timeout."""
 
 # The parent's import path comes first, so that the child loads the same code.
 _BOOT = f"import sys; sys.path[:] = sys.argv[1:]; from {child.__name__} import serve; serve()"

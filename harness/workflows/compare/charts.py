@@ -29,7 +29,7 @@ Names = Mapping[str, SeriesName]
 
 
 def series_names(rows: Sequence[Result]) -> Names:
-    """Each policy's place and short name. A dagger marks foresight, and a double one native code."""
+    """Each policy's place and short name. A dagger marks foresight; a double one, native."""
     foresight = {row.allocator for row in rows if row.foresight}
     names = text.short_names((row.allocator for row in rows), 28)
     marks = {row.allocator: "\u00a0\u2021" for row in rows if row.native}

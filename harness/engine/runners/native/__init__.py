@@ -11,7 +11,7 @@ from allocators.specs.policy import Policy
 from harness.devices.simulated import SimulatedDevice
 from harness.engine.conditions import Conditions
 from harness.engine.ledger import exceeds
-from harness.engine.log import Gauged, Log, Stop
+from harness.engine.log import HANG, Gauged, Log, Stop
 from harness.engine.runners import python
 from harness.engine.runners.common import Observer, classify, describe_event
 from harness.engine.runners.native import driver
@@ -36,9 +36,9 @@ def run(
             through_ctypes(trace, library, device, conditions, observer), note=_NO_COMPILER
         )
     if type(device) is SimulatedDevice and device.limits == Limits():
-        return natively(trace, library, conditions.capacity, SAMPLE_SECONDS)
+        return natively(trace, library, conditions, SAMPLE_SECONDS)
     if observer:  # a crash is better told by the driver, which knows the event
-        rehearsal = natively(trace, library, conditions.capacity, 0)
+        rehearsal = natively(trace, library, conditions, 0)
         if isinstance(rehearsal, Gauged):
             return rehearsal
     return through_ctypes(trace, library, device, conditions, observer)
@@ -64,11 +64,11 @@ def through_ctypes(
 
 
 def natively(
-    trace: Trace, library: Library, capacity: int | None, sample_seconds: float
+    trace: Trace, library: Library, conditions: Conditions, sample_seconds: float
 ) -> Log | Gauged:
     """A policy that does not load, or takes its process with it, leaves no log."""
     try:
-        run = driver.drive(trace, library, capacity, sample_seconds)
+        run = driver.drive(trace, library, conditions, sample_seconds)
     except Unsupported as error:
         return Gauged(stop=classify(error, "", 0))
     report = run.report
@@ -79,8 +79,8 @@ def natively(
         or run.returncode != 0
         or not (report.status or report.stage == Stage.FINISHED)
     ):
-        return Gauged(stop=_death(trace, run))
-    stop = _refusal(trace, report, capacity) if report.status else None
+        return Gauged(stop=_death(trace, run, conditions.timeout))
+    stop = _refusal(trace, report, conditions.capacity) if report.status else None
     if stop and report.number:
         return Gauged(stop=replace(stop, outcome="error", message=_in_a_repeat(stop.message)))
     return to_log(trace, run, stop)
@@ -111,9 +111,11 @@ def _refusal(trace: Trace, report: DriverReport, capacity: int | None) -> Stop:
     return classify(abi.failure(report.status, reason), place, report.event)
 
 
-def _death(trace: Trace, run: DriverRun) -> Stop:
+def _death(trace: Trace, run: DriverRun, timeout: float | None) -> Stop:
     report = run.report
-    if run.returncode is None:
+    if run.returncode is None and timeout:
+        how = f"was stopped after {timeout:g} s"
+    elif run.returncode is None:
         how = f"hangs: one call went on for over {driver.STALL_SECONDS / 2:g} s"
     else:
         how = obituary(run.returncode)
@@ -124,6 +126,8 @@ def _death(trace: Trace, run: DriverRun) -> Stop:
         where = f"at event {report.event:,}, {describe_event(trace, report.event)}"
         crash = f"{how} at an event of kind {trace.events.kind[report.event]}"
     message = f"the policy {how} {where}"
+    if run.returncode is None:
+        message, crash = f"{message}; see --timeout", HANG
     if run.last_words:
         message += f"; it last printed: {run.last_words[:300]}"
     return Stop("error", _in_a_repeat(message) if report.number else message, report.event, crash)

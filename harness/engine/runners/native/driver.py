@@ -6,6 +6,7 @@ import mmap
 import subprocess
 import sys
 import tempfile
+import threading
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,11 +18,12 @@ from numpy.typing import NDArray
 from allocators.api import Request
 from allocators.native import abi, compiler
 from allocators.native.adapter import Library
+from harness.engine.conditions import Conditions
 from harness.system.processes import wait_for
 from harness.traces.trace import Trace
 
 STALL_SECONDS = 60.0
-"""A policy that spends this long in one call is taken to hang."""
+"""Without a timeout, a call that takes half as long may be, and one this long is, a hang."""
 
 _SOURCE = Path(__file__).with_name("driver.c")
 _MOST_PRINTED = 1 << 16
@@ -68,7 +70,7 @@ class DriverReport(ctypes.Structure):
 class DriverRun:
     report: DriverReport
     returncode: int | None
-    """None if it stalled, and was stopped."""
+    """None if it stalled or outlasted the timeout, and was stopped."""
     last_words: str
     """The last line that the policy printed, such as that of a failed assertion."""
     words: abi.Vocabulary
@@ -85,12 +87,14 @@ def largest_alignment(trace: Trace) -> int:
     return max((form.alignment for form in trace.lifetimes.forms), default=1)
 
 
-def drive(trace: Trace, library: Library, capacity: int | None, sample_seconds: float) -> DriverRun:
+def drive(
+    trace: Trace, library: Library, conditions: Conditions, sample_seconds: float
+) -> DriverRun:
     """The files have no names, so a kill leaves none behind."""
     with ExitStack() as stack:
         files = [stack.enter_context(tempfile.TemporaryFile()) for _ in range(4)]
         given, output, told, printed = files
-        words = _write_job(given, trace, capacity, sample_seconds)
+        words = _write_job(given, trace, conditions.capacity, sample_seconds)
         told.truncate(ctypes.sizeof(DriverReport))
         shared = stack.enter_context(mmap.mmap(told.fileno(), 0))
         descriptors = [file.fileno() for file in (given, output, told)]
@@ -99,7 +103,7 @@ def drive(trace: Trace, library: Library, capacity: int | None, sample_seconds: 
             command, stdin=subprocess.DEVNULL, stdout=printed, stderr=printed, pass_fds=descriptors
         ) as process:
             try:
-                returncode = _wait(process, shared)
+                returncode = _wait(process, shared, conditions.timeout)
             finally:
                 process.kill()
         report = DriverReport.from_buffer_copy(shared)
@@ -130,7 +134,13 @@ def _write_job(
     return words
 
 
-def _wait(process: "subprocess.Popen[bytes]", shared: mmap.mmap) -> int | None:
+def _wait(
+    process: "subprocess.Popen[bytes]", shared: mmap.mmap, timeout: float | None
+) -> int | None:
+    if timeout:
+        with suppress(subprocess.TimeoutExpired):
+            return wait_for(process, min(timeout, threading.TIMEOUT_MAX))
+        return None
     seen = None
     while (now := shared[: DriverReport.status.offset]) != seen:
         seen = now
