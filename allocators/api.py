@@ -1,9 +1,10 @@
 """What policies and devices say to each other.
 
 A *request* is asked for, a *block* comes from the device, and a *placement* joins them.
+No hash covers `image`, since that of None differs between runs, and with it the order of a set.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from allocators.parts.dtypes import element_bytes
@@ -33,7 +34,7 @@ class Request:
 
     nbytes: int
     alignment: int = 1
-    image: Image | None = None
+    image: Image | None = field(default=None, hash=False)
     scope: str = "global"
     stream: int = 0
 
@@ -47,7 +48,7 @@ class Block:
 
     id: int
     nbytes: int
-    image: Image | None = None
+    image: Image | None = field(default=None, hash=False)
     scope: str = "global"
 
 

@@ -10,15 +10,12 @@ from pathlib import Path
 
 from allocators.crashes import BrokenPolicy, describe_crash
 from allocators.errors import InputError, suggest
-from allocators.specs.neighbourhood import Neighbourhood
+from allocators.specs.neighbourhood import Neighbourhood, code_of
 
 
 def find_class(source: str, name: str) -> object:
     """Call it inside the source's neighbourhood."""
-    if source.endswith(".py"):
-        module = _load_file(Path(source), neighbourhood_of(source))
-    else:
-        module = _load_module(source)
+    module = _load_file(Path(source)) if source.endswith(".py") else _load_module(source)
     try:
         return functools.reduce(getattr, name.split("."), module)
     except AttributeError:
@@ -59,19 +56,15 @@ def _load_module(name: str) -> types.ModuleType:
         raise BrokenPolicy(f"importing {name} failed: {describe_crash(error)}") from error
 
 
-def _load_file(path: Path, neighbourhood: Neighbourhood) -> types.ModuleType:
+def _load_file(path: Path) -> types.ModuleType:
     location = _locate(path)
+    if not os.path.isfile(location) or not os.access(location, os.R_OK):  # noqa: PTH113
+        raise InputError(f"cannot read {path}: no readable file; check the path")
     name = "_allocbench_policy_" + hashlib.sha256(bytes(location)).hexdigest()[:16]
-    if name not in sys.modules:
-        try:
-            source = neighbourhood.source(str(location))
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
-        module = sys.modules[name] = types.ModuleType(name)
-        module.__file__ = str(location)
-        try:
-            exec(compile(source, location, "exec", dont_inherit=True), vars(module))
-        except (Exception, SystemExit) as error:
-            del sys.modules[name]
-            raise BrokenPolicy(f"importing {path} failed: {describe_crash(error)}") from error
-    return sys.modules[name]
+    module = sys.modules[name] = types.ModuleType(name)
+    module.__file__ = str(location)
+    try:
+        exec(code_of(str(location)), vars(module))
+    except (Exception, SystemExit) as error:
+        raise BrokenPolicy(f"importing {path} failed: {describe_crash(error)}") from error
+    return module

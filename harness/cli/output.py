@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 import typer
 
+from allocators.errors import InputError
 from harness.report.text import printable
 from harness.workflows.status import Interrupted, Status
 
@@ -62,7 +63,7 @@ def interruptions(format: OutputFormat, report: Path | None = None) -> Iterator[
 
 
 def show(answer: "Answer", format: OutputFormat, report: Path | None = None) -> None:
-    """The figures come first, so that a report that fails loses none."""
+    """The figures come first, so that a report that fails loses neither them nor the verdict."""
     from harness.report import terminal
     from harness.report.document import Medium
 
@@ -74,8 +75,12 @@ def show(answer: "Answer", format: OutputFormat, report: Path | None = None) -> 
     }
     sys.stdout.write(writers[format]())
     if report:
-        with progress("drawing the report"):
-            page = answer.report(report)
+        try:
+            with progress("drawing the report"):
+                page = answer.report(report)
+        except InputError as error:
+            say(str(error))
+            raise typer.Exit(answer.status or Status.BAD_INPUT) from None
         say(f"report: {page}")
 
 

@@ -113,7 +113,7 @@ class Ledger:
 
     def alloc(self, request: Request) -> Block:
         nbytes = operator.index(block_bytes(request))
-        if nbytes < 0 or (request.image and not _possible(request.image)):
+        if nbytes < 0 or request.alignment < 1 or (request.image and not _possible(request.image)):
             raise ValueError(f"asked the device for {request}")
         if self._reserved + nbytes > self._limit:
             self._refuse(nbytes)

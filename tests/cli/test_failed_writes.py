@@ -127,3 +127,11 @@ def test_ctrl_c_during_start_up_is_quiet(module):
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
 
     assert (done.returncode, done.stderr) == (130, "")
+
+
+def test_a_report_that_fails_leaves_the_verdict(cli, gated):
+    Path("r/check.html").mkdir(parents=True)
+    assert cli("check", "--report", "r").status == 2
+
+    BASELINE.write_text(BASELINE.read_text().replace("8192", "4096"))
+    assert cli("check", "--report", "r").status == 1

@@ -32,6 +32,7 @@ IMPOSSIBLE = {
     "endless pages": lambda d: d.map(d.reserve(Request(1 << 50), 1), 0, 1 << 50),
     "a free of mapped pages": lambda d: d.free(mapped(d)),
     "an image of no channels": lambda d: d.alloc(Request(0, image=Image(2, 2, "float32", 0))),
+    "a negative alignment": lambda d: d.alloc(Request(8, alignment=-3)),
     "calls that are not counted": lambda d: d.inheriting([]),
 }
 

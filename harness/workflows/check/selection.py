@@ -1,5 +1,6 @@
 """Which rows a run of the gate measures, and their measurement."""
 
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import chdir
@@ -19,6 +20,8 @@ from harness.traces.digest import digest
 from harness.traces.trace import Trace
 from harness.workflows.bench import Progress
 from harness.workflows.check.baseline import Baseline, RowKey
+
+log = logging.getLogger("allocbench")
 
 
 class Selection:
@@ -42,6 +45,8 @@ class Selection:
             first = self._traces.setdefault(trace.name, trace)
             if first is not trace and digest(first) != digest(trace):
                 raise InputError(f"{trace.name}: two traces have this name; save each to a file")
+        if conditions.dims and not sources:
+            log.warning("--dim is ignored, since a baseline's rows have their own; name a model")
         known = list(baseline.entries)
         names = list(self._traces) if sources else [cell.trace for cell in known]
         named = [self._rebase_spec(spec) for spec in specs]

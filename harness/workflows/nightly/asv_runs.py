@@ -30,6 +30,8 @@ def register_machine(label: str) -> None:
             with replacing(path) as temporary:  # asv would write over the other machines in place
                 if path.exists():
                     shutil.copyfile(path, temporary)
+                else:
+                    temporary.write_text(f'{{"version": {MachineCollection.api_version}}}')
                 MachineCollection.save(label, {"machine": label}, _path=str(temporary))
     except (UserError, OSError, KeyError, TypeError) as error:
         raise InputError(
