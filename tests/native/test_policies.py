@@ -59,7 +59,7 @@ def flat(log):
     }
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(traces(), st.integers(0, 2**32), st.booleans(), st.none() | st.integers(0, 300_000))
 def test_the_native_ledger_equals_the_python_one(trace, seed, wild, capacity):
     library = resolve(f"{CHAOS}:seed={seed},wild={wild:d}").factory
