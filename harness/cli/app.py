@@ -27,7 +27,7 @@ COMMANDS = {
     "nightly": "Measure new commits, and fail on a new regression.",
     "history": "Show the regressions and improvements over time.",
     "init": "Set up the gate and the nightly run in your repository.",
-    "record": "Record a pyopencl or PyTorch program.",
+    "record": "Record an OpenCL or PyTorch program.",
     "explain": "Say what a policy's peak is made of.",
     "diff": "Contrast two policies, or two recordings.",
     "shrink": "Cut a trace down to what shows a problem.",

@@ -12,7 +12,10 @@ from harness.workflows.record import record
 
 
 def command(
-    script: Annotated[str, Argument(metavar="SCRIPT", help="The Python program to run.")],
+    script: Annotated[
+        str,
+        Argument(metavar="PROGRAM", help="A Python script, or any executable that uses OpenCL."),
+    ],
     output: Annotated[
         Path, Option("--output", "-o", metavar="FILE", help="A .csv, .csv.gz or .parquet to write.")
     ],
@@ -29,7 +32,7 @@ def command(
         ),
     ] = None,
 ) -> None:
-    """Run a pyopencl or PyTorch program and record its allocations."""
+    """Run an OpenCL or PyTorch program and record its allocations."""
     recorded = record(script, arguments or [], output=output, torch=torch, device=device)
     if recorded.allocations:
         say(f"wrote {text.plural(recorded.allocations, 'allocation')} to {output}")

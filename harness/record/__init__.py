@@ -1,4 +1,4 @@
-"""Records what a running pyopencl or PyTorch program asks of its allocator."""
+"""Records what a running OpenCL or PyTorch program asks of its allocator."""
 
 from harness.record.session import record_opencl, record_torch
 

@@ -12,6 +12,7 @@ class Alarm:
     """A file whose room is taken beforehand. If even that cannot be written, its absence tells.
 
     A pipe would not do: the program may close descriptors that it does not know.
+    The OpenCL layer appends notes after that room, each a line with a kind and a subject.
     """
 
     def __init__(self, raw: Path) -> None:
@@ -30,9 +31,18 @@ class Alarm:
     def reason(self) -> str:
         """Empty if all went well."""
         try:
-            return self.path.read_text("utf-8", "replace").strip()
+            return self.path.read_bytes()[:_ROOM_BYTES].decode(errors="replace").strip()
         except OSError:
             return _UNKNOWN
+
+    def notes(self, kind: str) -> list[str]:
+        """The subjects of that kind, in order and each once."""
+        try:
+            lines = self.path.read_bytes()[_ROOM_BYTES:].decode(errors="replace").splitlines()
+        except OSError:
+            return []
+        notes = (line.partition(" ") for line in dict.fromkeys(lines))
+        return [subject for its_kind, _, subject in notes if its_kind == kind]
 
     def remove(self) -> None:
         with suppress(OSError):

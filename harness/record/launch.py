@@ -1,28 +1,30 @@
-"""Starts a script in a process of its own, so that its parent can save the trace after a crash."""
+"""Starts a program in a process of its own, so that its parent can save the trace after a crash."""
 
 import os
 import signal
 import subprocess
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import dataclass, field
 from types import FrameType
 
+from allocators.errors import InputError
 from harness.system.signals import STOPS, handling
 
-_CHILD = "harness.record.script"
+
+@dataclass(frozen=True)
+class Launch:
+    command: Sequence[str]
+    environment: Mapping[str, str] = field(default_factory=dict)
+    """Added to our own."""
 
 
-def run(
-    command: Sequence[str], raw: Path, torch: bool, device: str | None, watch: Callable[[int], None]
-) -> int:
-    """Capture a script and its arguments to `raw`. Return its status as a shell would.
+def run(launch: Launch, watch: Callable[[int], None]) -> int:
+    """Run a program to its end. Return its status as a shell would.
 
     `watch` gets the program's process id, and 0 once it has ended.
     """
-    kind = (device or "torch") if torch else "opencl"
-    with subprocess.Popen([sys.executable, "-P", "-m", _CHILD, raw, kind, *command]) as child:
+    with _start(launch) as child:
         watch(child.pid)
 
         def forward(number: int, frame: FrameType | None) -> None:
@@ -34,6 +36,16 @@ def run(
             status = child.wait()
             watch(0)
     return status if status >= 0 else 128 - status
+
+
+def _start(launch: Launch) -> "subprocess.Popen[bytes]":
+    try:
+        return subprocess.Popen(launch.command, env={**os.environ, **launch.environment})
+    except OSError as error:
+        raise InputError(
+            f"cannot run {launch.command[0]}: {error.strerror}; it must be built for this machine, "
+            "or begin with #! and an interpreter that exists"
+        ) from None
 
 
 def _in_foreground() -> bool:

@@ -1,4 +1,4 @@
-"""The child that `launch` starts: it runs a script as `__main__`, and captures its allocations."""
+"""The child for a Python script: it runs that as `__main__`, and captures its allocations."""
 
 import atexit
 import builtins

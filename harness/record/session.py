@@ -14,6 +14,7 @@ from harness.loading import load
 from harness.record import journal, launch, opencl, pytorch
 from harness.record.alarm import Alarm, reason_of
 from harness.record.guard import guarded
+from harness.record.recorders import PyopenclRecorder, Recorder, TorchRecorder
 from harness.system.files import check_folder
 from harness.system.signals import undisturbed, unwinding
 
@@ -23,16 +24,12 @@ log = logging.getLogger("allocbench")
 class RecordingSession:
     """Its raw file lies beside the output, and is a trace in itself if a crash leaves it there."""
 
-    def __init__(
-        self, path: str | os.PathLike[str], torch: bool = False, device: str | None = None
-    ) -> None:
+    def __init__(self, path: str | os.PathLike[str], recorder: Recorder) -> None:
         self._name = name = os.fspath(path)
         self._path = Path(name).absolute()  # the program may change directory
-        self._torch, self._device = torch, device
+        self._recorder = recorder
         self._loss = ""
         writer_for(name)
-        if torch:
-            pytorch.check(device)
         self.raw = self._path.with_name(f"allocbench-{secrets.token_hex(4)}.partial")
         check_folder(self._path.parent)
         try:
@@ -47,13 +44,16 @@ class RecordingSession:
         self._loss = self._loss or reason
 
     def run(self, command: Sequence[str]) -> tuple[int, int]:
-        """Record a script in a child process. Return the allocations written, and its status."""
+        """Record a program in a child process. Return the allocations written, and its status."""
+        start = self._recorder.launch(command, self.raw)
         alarm = Alarm(self.raw)
         with guarded(self._path, self.raw, alarm.path) as watch:
             try:
                 self._arm(alarm)
-                status = launch.run(command, self.raw, self._torch, self._device, watch)
-                self.lost(alarm.reason())
+                status = launch.run(start, watch)
+                with undisturbed():
+                    unfit = self._recorder.review(self.raw)
+                    self.lost(alarm.reason() or unfit)
             finally:
                 alarm.remove()
             return self.finish(status), status
@@ -78,7 +78,7 @@ class RecordingSession:
             return 0
 
     def _convert(self, status: int) -> int:
-        if not self._torch and journal.drop_torn_row(self.raw):
+        if self._recorder.journals and journal.drop_torn_row(self.raw):
             self.lost("its last row was cut short")
         written = self.raw.stat().st_size if self.raw.exists() else 0
         if written <= len(journal.HEADER):
@@ -92,9 +92,10 @@ class RecordingSession:
             raise self._unwritten(self._why_empty(killer))
         if killer and self._path.exists():
             raise self._unwritten(f"{killer} cut the program short, so the earlier file stays")
-        index = (self._device or "").partition(":")[2]
+        device = self._recorder.device
+        index = (device or "").partition(":")[2]
         try:
-            trace = load(f"{self.raw}@{self._device}" if index else self.raw)
+            trace = load(f"{self.raw}@{device}" if index else self.raw)
             save(trace, self._path)
         except InputError as error:
             raise self._unwritten(str(error)) from None
@@ -104,9 +105,7 @@ class RecordingSession:
     def _why_empty(self, killer: str | None) -> str:
         if killer:
             return f"{killer} ended the program before anything was captured"
-        if self._torch:
-            return "PyTorch handed over no events; let the program end in Python, not in a crash"
-        return "pyopencl allocated nothing; for a PyTorch program use --torch"
+        return self._recorder.why_empty()
 
     def _unwritten(self, reason: str) -> InputError:
         kept = f"; what was captured is in {self.raw}" if self.raw.exists() else ""
@@ -121,7 +120,7 @@ def _killer(status: int) -> str | None:
 
 def record_opencl(path: str | os.PathLike[str]) -> AbstractContextManager[None]:
     """Record pyopencl's allocations in a `with` block, and write them however it ends."""
-    recording = RecordingSession(path)
+    recording = RecordingSession(path, PyopenclRecorder())
     return _recorded(recording, opencl.capture(recording.raw, recording.lost))
 
 
@@ -133,7 +132,7 @@ def record_torch(
     `device` is `cpu`, `cuda`, `cuda:N` or a `torch.device`; by default CUDA if there is one.
     """
     name = None if device is None else str(device)
-    recording = RecordingSession(path, torch=True, device=name)
+    recording = RecordingSession(path, TorchRecorder(name))
     return _recorded(recording, pytorch.capture(recording.raw, name, recording.lost))
 
 

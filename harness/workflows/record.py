@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from allocators.errors import InputError
+from harness.record.program import find
+from harness.record.recorders import choose
 from harness.record.session import RecordingSession
 from harness.report import text
 from harness.report.document import Document, Medium, Sentence
@@ -50,12 +51,9 @@ def record(
     torch: bool = False,
     device: str | None = None,
 ) -> RecordedRun:
-    """Run a pyopencl program, or with `torch` a PyTorch one, in a process of its own."""
-    if not os.access(script, os.R_OK) or not Path(script).is_file():
-        raise InputError(f"{script}: no such script; name a readable Python file, without `python`")
-    if device is not None and not torch:
-        raise InputError("--device chooses among PyTorch's devices; add --torch, or leave it out")
-    session = RecordingSession(output, torch, device)
+    """Run a pyopencl script, any OpenCL executable, or with `torch` a PyTorch script."""
+    program = find(os.fspath(script))
+    session = RecordingSession(output, choose(program, torch, device))
     words = [arguments] if isinstance(arguments, str) else map(str, arguments)
-    allocations, returncode = session.run([os.fspath(script), *words])
+    allocations, returncode = session.run([program.path, *words])
     return RecordedRun(Path(output), allocations, returncode)

@@ -1,0 +1,1 @@
+"""Records any OpenCL executable, through a layer that its OpenCL loader loads."""
