@@ -26,6 +26,7 @@ BUILT_IN = {
     "binned": "allocators.online.binned::Binned",
     "tlsf": "allocators.online.tlsf::TLSF",
     "pyopencl-pool": "allocators.online.pyopencl_pool::PyOpenCLPool",
+    "malloc": "allocators.online.malloc::malloc",
     "pushdown": "allocators.offline.megengine.pushdown::Pushdown",
     "best-fit": "allocators.offline.megengine.best_fit::BestFit",
     "interval-move": "allocators.offline.megengine.interval_move::IntervalMove",

@@ -20,7 +20,7 @@ DATA = ROOT / "tests" / "data"
 ONLINE = [name for name in BUILT_IN if lookup(name).online]
 PLANNERS = [name for name in BUILT_IN if lookup(name).foresight]
 POLICIES = ONLINE + PLANNERS
-"""All but `recorded`, which needs a recording, and black boxes, which need a real device."""
+"""All but `recorded`, real mallocs, which show no placements, and black boxes."""
 
 
 def image(width, height, dtype="float32", scope="global.texture", channels=4):

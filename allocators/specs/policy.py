@@ -13,6 +13,7 @@ from allocators.api import Allocator, Device
 from allocators.errors import InputError, at
 from allocators.lifetimes import Lifetimes
 from allocators.native.adapter import Library
+from allocators.online.malloc import malloc
 from allocators.online.recorded import Recorded
 from allocators.parts.units import parse_size
 from allocators.planned import Planned
@@ -27,6 +28,7 @@ class PolicyKind(enum.Enum):
     BLACK_BOX = enum.auto()
     RECORDED = enum.auto()
     COMPILED = enum.auto()
+    MALLOC = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Policy:
             return PolicyKind.COMPILED
         if self._class is Recorded:
             return PolicyKind.RECORDED
+        if self._class is malloc:
+            return PolicyKind.MALLOC
         if self._is_a(BlackBox):
             return PolicyKind.BLACK_BOX
         if hasattr(self._class, "plan") and not hasattr(self._class, "alloc"):
@@ -83,7 +87,8 @@ class Policy:
     def parameters(self) -> tuple[dict[str, Parameter], bool]:
         if self.kind is PolicyKind.COMPILED:
             return {}, True
-        return parameters(self.factory, skip=0 if self.foresight else 1)
+        takes_device = self.kind not in (PolicyKind.PLANNER, PolicyKind.MALLOC)
+        return parameters(self.factory, skip=1 if takes_device else 0)
 
     def configured(self, spec: Spec) -> Self:
         """With a spec's settings. A class that was given as it is answers for its own."""

@@ -96,7 +96,7 @@ _OF_A_REPLAY = {
         str | None,
         None,
         metavar="SIZE",
-        help="The most to take from a real device: by default its memory, up to half the host's.",
+        help="The most that a real device or malloc may take: by default up to half the host's.",
     ),
     "jobs": _option(int, 1, "--jobs", "-j", metavar="N", help="Simulated replays to run at once."),
     "scheduler": _option(

@@ -36,7 +36,7 @@ class Conditions:
     dims: DimValues = field(default_factory=dict, hash=False)
     repeats: int | None = None
     budget: int | None = None
-    """For real devices only; None takes the device's default."""
+    """For real devices and real mallocs only; None takes their default."""
 
     @classmethod
     def parse(cls, **options: Unpack[ConditionOptions]) -> Self:

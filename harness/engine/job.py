@@ -78,10 +78,11 @@ def run_job(job: Job, policy: Policy, device: Device) -> Result:
     row = replace(row, peak_driver_bytes=driver_bytes)
 
     times = [] if read_back else [first.seconds]
+    retime = first.retime if isinstance(first, Gauged) else None
     del first
     repeats = job.conditions.repeats or (REAL_DEVICE_REPEATS if read_back else 1)
     while len(times) < repeats:
-        again = run(None)
+        again = retime() if retime else run(None)
         if again.stop:
             message = f"a timed repeat failed though the first pass did not: {again.stop.message}"
             if row.outcome != "ok":
@@ -130,10 +131,13 @@ def _real_device_guards(device: Device, conditions: Conditions) -> tuple[Any, in
 def _gauged(job: Job, gauged: Gauged) -> Result:
     if gauged.stop:
         row = bare_row(job, gauged.stop.outcome, gauged.stop.message)
-        return replace(row, foresight=False, detail=Detail(crash=gauged.stop.crash))
-    return _audited(
-        job, replace(bare_row(job, "ok", gauged.note), foresight=False, **gauged.figures)
-    )
+        return replace(
+            row, foresight=False, exact=gauged.exact, detail=Detail(crash=gauged.stop.crash)
+        )
+    row = replace(bare_row(job, "ok", gauged.note), foresight=False, exact=gauged.exact)
+    if job.keep != "row" and len(job.trace) and gauged.reserved_bytes is not None:
+        row = replace(row, detail=Detail(curve=metrics.curve_of(job.trace, gauged.reserved_bytes)))
+    return _audited(job, replace(row, **gauged.figures))
 
 
 def _judged(job: Job, log: Log, faults: Mapping[int, str]) -> Result:
@@ -152,7 +156,8 @@ def _audited(job: Job, row: Result) -> Result:
     parts = {name: getattr(row, f"{name}_bytes") for name in ("internal", "cached", "transient")}
     if not job.trace.lifetimes.overwrites:  # then tenants may share bytes
         parts["external"] = row.external_bytes
-        parts["reserved less live"] = (row.peak_reserved_bytes or 0) - row.peak_live_bytes
+        if row.exact:  # a measured growth leaves out what was resident already
+            parts["reserved less live"] = (row.peak_reserved_bytes or 0) - row.peak_live_bytes
     negative = [
         f"{name} is {nbytes:,} bytes" for name, nbytes in parts.items() if (nbytes or 0) < 0
     ]

@@ -1,6 +1,6 @@
 """What one replay leaves behind, for the checker and the metrics to read."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -53,7 +53,7 @@ class Log:
         return number[self.block]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Gauged:
     """What can be seen of an allocator whose calls pass no ledger, and so no checker."""
 
@@ -62,3 +62,8 @@ class Gauged:
     """Those of a row's figures that it shows."""
     stop: Stop | None = None
     note: str = ""
+    exact: bool = True
+    reserved_bytes: Ints | None = None
+    """After each event, where that was seen."""
+    retime: "Callable[[], Gauged] | None" = None
+    """Gives `seconds` again, for less than the cost of a whole pass."""

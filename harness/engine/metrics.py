@@ -84,4 +84,8 @@ def thinned(series: Ints) -> tuple[Ints, Ints]:
 def curve(trace: Trace, log: Log) -> Curve:
     reserved = reserved_bytes(log, len(trace.events))
     reserved[log.blocks.peak_event] = log.blocks.peak_bytes
+    return curve_of(trace, reserved)
+
+
+def curve_of(trace: Trace, reserved: Ints) -> Curve:
     return Curve(*thinned(trace.live_bytes()), thinned(reserved)[1])

@@ -77,6 +77,8 @@ class SplitBar:
     """By the keys of `SPLIT_COLOURS`. A part that is unknown is absent."""
     label: str
     """The peak, or the outcome where there is none."""
+    unsplit_bytes: int = 0
+    """The rest of the peak, where its parts are unknown."""
 
 
 @dataclass(frozen=True)

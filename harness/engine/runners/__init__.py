@@ -6,7 +6,7 @@ from allocators.api import Device
 from allocators.specs.policy import Policy, PolicyKind
 from harness.engine.conditions import Conditions
 from harness.engine.log import Gauged, Log
-from harness.engine.runners import black_box, native, python
+from harness.engine.runners import black_box, malloc, native, python
 from harness.engine.runners.common import Observer
 from harness.traces.trace import Trace
 
@@ -30,4 +30,5 @@ RUNNERS: dict[PolicyKind, Runner] = {
     PolicyKind.RECORDED: python.run,
     PolicyKind.BLACK_BOX: black_box.run,
     PolicyKind.COMPILED: native.run,
+    PolicyKind.MALLOC: malloc.run,
 }

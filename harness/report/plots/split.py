@@ -17,6 +17,9 @@ def draw(chart: SplitChart) -> Figure:
         widths = [float(bar.part_bytes.get(part, 0)) for bar in bars]
         axes.barh(places, widths, 0.7, left, color=colour, edgecolor="white", linewidth=0.4)
         left += widths
+    if any(rest := [float(bar.unsplit_bytes) for bar in bars]):
+        axes.barh(places, rest, 0.7, left, fill=False, hatch="////", ec=style.MUTED, linewidth=0)
+        left += rest
     for place, bar in enumerate(bars):
         end = left[place], place
         axes.annotate(bar.label, end, (4, 0), textcoords="offset points", va="center", fontsize=8)

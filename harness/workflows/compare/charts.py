@@ -29,7 +29,7 @@ Names = Mapping[str, SeriesName]
 
 
 def series_names(rows: Sequence[Result]) -> Names:
-    """Each policy's place and short name. A dagger marks foresight, and a double one native code."""
+    """Each policy's place and short name. A dagger marks foresight, a double one native code."""
     foresight = {row.allocator for row in rows if row.foresight}
     names = text.short_names((row.allocator for row in rows), 28)
     marks = {row.allocator: "\u00a0\u2021" for row in rows if row.native}
@@ -67,6 +67,8 @@ def overview(rows: Sequence[Result], names: Names) -> OverviewChart:
         footnote += "  \u2020 had foresight."
     if any(row.native for row in memory):
         footnote += "  \u2021 is native, so its time does not compare with Python's."
+    if not all(row.exact for row in memory):
+        footnote += "\nA real malloc's memory is measured, not exact, and its calls are unknown."
     policies = tuple(_with_coverage(names[s.allocator], s, memory, total) for s in standings)
     return OverviewChart(policies, panels, footnote)
 
@@ -117,7 +119,8 @@ def _bar(row: Result, policy: SeriesName) -> SplitBar:
         return SplitBar(policy, {}, row.outcome)
     parts = {part: getattr(row, f"{part}_bytes") for part in SPLIT_COLOURS}
     known = {part: nbytes for part, nbytes in parts.items() if nbytes is not None}
-    return SplitBar(policy, known, text.size(row.peak_reserved_bytes))
+    rest = max((row.peak_reserved_bytes or 0) - sum(known.values()), 0)
+    return SplitBar(policy, known, text.size(row.peak_reserved_bytes), rest)
 
 
 def trade_off(rows: Sequence[Result], names: Names) -> TradeOffChart | None:

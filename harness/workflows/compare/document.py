@@ -121,10 +121,12 @@ def over_time(groups: Sequence[Sequence[Result]]) -> Iterator[Section]:
         for group in groups
     ]
     parts = ("live", *tables.waste_parts(rows))
+    unsplit = any(row.outcome == "ok" and row.cached_bytes is None for row in rows)
+    hatched = " Hatching is waste of a kind that cannot be seen from outside." if unsplit else ""
     yield Section(
         "The split of each peak",
         [Gallery(splits, [(SPLIT_COLOURS[part], part, tables.SPLIT[part]) for part in parts])],
         note="What the reserved bytes were doing when they first peaked. For a policy with "
         "foresight, that moment is the live peak. A pool may peak when little is live, and then "
-        "shows as cached much that it needs at other times.",
+        f"shows as cached much that it needs at other times.{hatched}",
     )

@@ -14,7 +14,15 @@ from harness.report import text
 
 def overhead(row: Result) -> float | None:
     """Peak reserved over peak live bytes, for a row that counts."""
-    return row.fragmentation + 1 if row.outcome == "ok" and row.fragmentation is not None else None
+    if row.outcome != "ok" or row.fragmentation is None:
+        return None
+    return row.fragmentation + 1 if row.exact else ranked_bytes(row) / row.peak_live_bytes
+
+
+def ranked_bytes(row: Result) -> int:
+    """The peak to rank by. A measured one gains nothing by memory that was resident already."""
+    peak = row.peak_reserved_bytes or 0
+    return peak if row.exact else max(peak, row.peak_live_bytes)
 
 
 def _reuses(row: Result) -> bool:
@@ -30,10 +38,10 @@ def by_trace(rows: Iterable[Result]) -> list[list[Result]]:
 
 
 def notes(rows: Sequence[Result]) -> list[list[str]]:
-    """For each of one trace's rows, which of best, best reuse, foresight and native apply."""
+    """What applies to each of one trace's rows: best, best reuse, foresight, native, measured."""
 
     def cost(row: Result) -> tuple[int, bool, int]:
-        return row.peak_reserved_bytes or 0, row.device_calls is None, row.device_calls or 0
+        return ranked_bytes(row), row.device_calls is None, row.device_calls or 0
 
     served = [row for row in rows if row.outcome == "ok" and len(rows) > 1]
     best = min(map(cost, served), default=None)
@@ -49,6 +57,8 @@ def notes(rows: Sequence[Result]) -> list[list[str]]:
             found.append("foresight")
         if row.native:
             found.append("native")
+        if row.outcome == "ok" and not row.exact:
+            found.append("measured")
         return found
 
     return [about(row) for row in rows]
@@ -143,4 +153,6 @@ def finding(rows: Sequence[Result]) -> str:
 
 
 def _name(standing: Standing) -> str:
+    if not all(row.exact for row in standing.rows):
+        return f"{standing.allocator} (measured)"
     return f"{standing.allocator} (with foresight)" if standing.foresight else standing.allocator

@@ -28,7 +28,9 @@ _MARKS = {
     "best reuse": ("+", "best that reuses blocks"),
     "foresight": ("f", "had foresight"),
     "native": ("n", "native: its time does not compare with Python's"),
+    "measured": ("m", "measured: resident memory, not exact"),
 }
+_OWN_LINE = ("native", "measured")
 
 
 def waste_parts(rows: Sequence[Result]) -> list[str]:
@@ -71,14 +73,14 @@ def caption(row: Result) -> str:
 
 
 def trace_table(group: Sequence[Result], parts: Sequence[str]) -> Table:
-    """One trace's rows, where there is room for words."""
+    """One trace's rows, where there is room for words. A measured row's message says that it is."""
     columns = parts, _driver_differs(group), any(row.native for row in group)
     body = [
         [
             row.allocator,
             row.outcome,
             *_figures(row, *columns).values(),
-            ", ".join(filter(None, [*notes, row.message])),
+            ", ".join(filter(None, [*(n for n in notes if n != "measured"), row.message])),
         ]
         for row, notes in zip(group, ranking.notes(group), strict=True)
     ]
@@ -97,7 +99,7 @@ def marked_table(group: Sequence[Result], parts: Sequence[str]) -> Table:
             figures[column] = Quantity(None, Unit.BYTES, row.outcome)
         marks = "".join(_MARKS[note][0] for note in notes)
         body.append([marks.rjust(2), names[row.allocator], *figures.values()])
-        tones.append(Tone.STRONG if set(notes) - {"foresight", "native"} else TONES[row.outcome])
+        tones.append(Tone.STRONG if set(notes) - {"foresight", *_OWN_LINE} else TONES[row.outcome])
     header = ["", "policy", *_figures(group[0], *columns)]
     return Table(header, body, tones=tones, in_series=True)
 
@@ -119,8 +121,8 @@ def legend(rows: Sequence[Result]) -> list[str]:
     groups = ranking.by_trace(rows)
     used = {note for group in groups for notes in ranking.notes(group) for note in notes}
     lines = [
-        "   ".join(" ".join(_MARKS[note]) for note in _MARKS if note in used - {"native"}),
-        " ".join(_MARKS["native"]) if "native" in used else "",
+        "   ".join(" ".join(_MARKS[note]) for note in _MARKS if note in used - {*_OWN_LINE}),
+        *(" ".join(_MARKS[note]) for note in _OWN_LINE if note in used),
         "of live: over the lower bound   of plan: over the best static plan found",
         "   ".join(f"{part}: {SPLIT[part]}" for part in waste_parts(rows)),
     ]

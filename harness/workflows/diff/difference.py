@@ -46,6 +46,12 @@ def contrast(before: Result, after: Result) -> Difference:
         sentences.append(f"Peak reserved {change} {peak}: {who_grew(demand, growth)}.")
     figures["first_difference"] = None
     if before.detail.log is None or after.detail.log is None:
+        served = [row for row in rows if row.outcome == "ok" and row.detail.log is None]
+        measured = (f"{row.allocator} is {row.message}." for row in served if not row.exact)
+        sentences += dict.fromkeys(measured)
+        if served:
+            unseen = " and ".join(dict.fromkeys(row.allocator for row in served))
+            sentences.append(f"The placements of {unseen} cannot be seen, so none is compared.")
         return Difference(sentences, figures, [])
     old, new = Heap(before), Heap(after)
     if digest(old.trace) == digest(new.trace):

@@ -13,6 +13,7 @@ from harness.report.document import Document, Medium, Picture, Section, sentence
 from harness.traces.trace import Trace
 from harness.workflows.answer import Answer, Record
 from harness.workflows.bench import Bench, Options
+from harness.workflows.compare.document import over_time
 from harness.workflows.explain import charts
 from harness.workflows.explain.findings import Finding, find
 from harness.workflows.status import Status
@@ -44,6 +45,8 @@ class Explanation(Answer):
         )
 
     def _pictures(self) -> Iterator[Section]:
+        if self.row.detail.log is None and self.row.detail.curve is not None:
+            yield from over_time([[self.row]])
         if self.row.detail.log is None or not len(self.row.detail.log.blocks):
             return
         heap = Heap(self.row)

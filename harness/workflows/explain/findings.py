@@ -31,6 +31,8 @@ class Finding:
 
 
 def find(result: Result, capacity: int | None) -> list[Finding]:
+    if result.detail.log is None and result.outcome == "ok":
+        return list(_from_outside(result))
     if result.detail.log is None or result.outcome in ("unsupported", "error"):
         return [Finding("outcome", f"The replay is {result.outcome}: {result.message}.", {})]
     heap = Heap(result)
@@ -49,6 +51,25 @@ def find(result: Result, capacity: int | None) -> list[Finding]:
     return findings
 
 
+def _from_outside(result: Result) -> Iterator[Finding]:
+    """For an allocator whose blocks and placements are not seen."""
+    figures = {f"{part}_bytes": getattr(result, f"{part}_bytes") for part in _PARTS}
+    sentence = (
+        f"{_against_live(result)} At its peak {size(result.live_bytes or 0)} is live, "
+        f"and at the end it holds {size(result.final_reserved_bytes or 0)}."
+    )
+    yield Finding("split", sentence, figures)
+    note = f" The figures are {result.message}." if not result.exact else ""
+    unseen = "Its blocks cannot be seen, so what the rest is made of is unknown."
+    yield Finding("outcome", unseen + note, {})
+
+
+def _against_live(result: Result) -> str:
+    peak, live = result.peak_reserved_bytes or 0, result.peak_live_bytes
+    times = f", {peak / live:.2f} times" if live else ", against"
+    return f"{result.allocator} reserves {size(peak)}{times} the live peak of {size(live)}."
+
+
 def _split(result: Result, event: int) -> Finding:
     figures = {f"{part}_bytes": getattr(result, f"{part}_bytes") for part in _PARTS}
     parts = [
@@ -57,13 +78,8 @@ def _split(result: Result, event: int) -> Finding:
         if n
     ]
     peak = result.peak_reserved_bytes or 0
-    times = (
-        f", {peak / result.peak_live_bytes:.2f} times" if result.peak_live_bytes else ", against"
-    )
     sentence = (
-        f"{result.allocator} reserves {size(peak)}{times} the live peak of "
-        f"{size(result.peak_live_bytes)}. "
-        f"At event {event:,} that is {', '.join(parts) or 'nothing'}."
+        f"{_against_live(result)} At event {event:,} that is {', '.join(parts) or 'nothing'}."
     )
     if 2 * (result.live_bytes or 0) < result.peak_live_bytes <= peak:
         spare = size(peak - result.peak_live_bytes)

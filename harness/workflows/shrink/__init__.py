@@ -118,7 +118,12 @@ def shrink(
         if output is not None:
             files = Reproducer.checked(output, case, problem, conditions, timeout, whole.file)
         whole = _without_recording(whole, conditions)
-        problem = problem.settled(_measure(whole, problem, conditions, executor))
+        first = _measure(whole, problem, conditions, executor)
+        problem = problem.settled(first)
+        if problem.outcome in (None, "oom") and not all(row.exact for row in first.rows):
+            log.warning(
+                "a real malloc is measured, not exact, so the result may not always show it"
+            )
         shrinker = Shrinker(
             whole, lambda t: problem.shows_in(_measure(t, problem, conditions, executor))
         )

@@ -7,7 +7,7 @@ from harness.workflows.tune.tuning import Tuning
 
 
 def trade_off(tuning: Tuning) -> TuningChart | None:
-    """Every setting that served all the traces; None if none did."""
+    """Every setting that served all the traces with known calls; None if none did."""
     best = frontier(tuning.trials)
     if not best:
         return None
@@ -25,7 +25,7 @@ def trade_off(tuning: Tuning) -> TuningChart | None:
 
 def _clouds(tuning: Tuning) -> tuple[SettingCloud, ...]:
     served = {
-        search.space.name: [trial for trial in search.trials if not trial.failure]
+        search.space.name: [trial for trial in search.trials if trial.counted and not trial.failure]
         for search in tuning.searches
     }
     names = text.short_names((spec for spec, trials in served.items() if trials), 28)
@@ -42,4 +42,4 @@ def _point(trial: Trial) -> SettingPoint:
 
 
 def _point_if_served(trial: Trial | None) -> SettingPoint | None:
-    return _point(trial) if trial and not trial.failure else None
+    return _point(trial) if trial and trial.counted and not trial.failure else None

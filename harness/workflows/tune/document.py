@@ -88,7 +88,11 @@ def _recommendation(tuning: Tuning) -> Paragraph:
             return f"No setting keeps to the limit on calls; try --max-calls {fewest} or more.", ""
         return f"No setting {'serves' if tuning.finished else 'has served'} every trace.", ""
     mean = f" over {len(best.rows)} traces (geometric mean)" if len(best.rows) > 1 else ""
-    figures = f"reserves {memory(best)}{mean} with {text.plural(best.calls, 'device call')}"
+    figures = f"reserves {memory(best)}{mean}"
+    if best.counted:
+        figures += f" with {text.plural(best.calls, 'device call')}"
+    elif default is None or default.spec == best.spec:
+        return f"By memory alone the best is this, which {figures}:", best.spec.typed
     if default is None or default.spec == best.spec:
         return f"Keep the default, which {figures}:", best.spec.typed
     name = f"the default {default.spec}"
@@ -97,7 +101,9 @@ def _recommendation(tuning: Tuning) -> Paragraph:
             f"Recommended: this {figures}, where {name} is {default.failure.outcome}:",
             best.spec.typed,
         )
-    against = f"{_against(best, default, name)}, which makes {text.plural(default.calls, 'call')}"
+    against = _against(best, default, name)
+    if default.counted:
+        against += f", which makes {text.plural(default.calls, 'call')}"
     return f"The recommended setting {figures}. That is {against}:", best.spec.typed
 
 
@@ -124,6 +130,7 @@ def notes(tuning: Tuning) -> list[str]:
     return [
         *_caveats(tuning),
         *_about_limit(tuning),
+        *_about_unseen(tuning),
         *_about_unsupported(tuning),
         *(note for search in tuning.searches for note in _about_search(search, alone)),
         *(note for search in tuning.capacities for note in _about_capacity(search)),
@@ -158,6 +165,15 @@ def _about_limit(tuning: Tuning) -> Iterator[str]:
         f"The limit was {text.plural(tuning.max_calls, 'device call')}: {whose}, plus "
         f"{1 / GIVE_BACK:.0%} of those that it avoids. --max-calls sets another."
     )
+
+
+def _about_unseen(tuning: Tuning) -> Iterator[str]:
+    served = [search.best for search in tuning.searches if not search.best.failure]
+    if uncounted := ", ".join(trial.spec.typed for trial in served if not trial.counted):
+        yield f"Device calls are unknown, so no limit on them applies, for {uncounted}."
+    for trial in served:
+        if not trial.rows[0].exact:
+            yield f"{trial.spec} is {trial.rows[0].message}. No smallest capacity is sought for it."
 
 
 def _about_unsupported(tuning: Tuning) -> Iterator[str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from allocators.specs.spec import Spec
 from harness.engine.result import Result
+from harness.workflows.compare.ranking import ranked_bytes
 
 GIVE_BACK = 20
 """A setting may give back one in this many of the device calls that the default avoids."""
@@ -27,7 +28,7 @@ class Trial:
 
     @property
     def peaks(self) -> tuple[int, ...]:
-        return tuple(row.peak_reserved_bytes or 0 for row in self.rows)
+        return tuple(map(ranked_bytes, self.rows))
 
     @property
     def memory(self) -> int:
@@ -41,6 +42,11 @@ class Trial:
             max(peak, 1) / max(row.peak_live_bytes, 1)
             for peak, row in zip(self.peaks, self.rows, strict=True)
         )
+
+    @property
+    def counted(self) -> bool:
+        """Whether its device calls are known. If not, it is ranked by memory alone."""
+        return all(row.device_calls is not None for row in self.rows)
 
     @property
     def calls(self) -> int:
@@ -67,7 +73,9 @@ def ranked(trials: Iterable[Trial], max_calls: int) -> list[Trial]:
 def frontier(trials: Iterable[Trial]) -> list[Trial]:
     """The trials that no other beats in both memory and calls, least memory first."""
     found: list[Trial] = []
-    for trial in sorted((t for t in trials if not t.failure), key=lambda t: (t.memory, t.calls)):
+    for trial in sorted(
+        (t for t in trials if t.counted and not t.failure), key=lambda t: (t.memory, t.calls)
+    ):
         if not found or trial.calls < found[-1].calls:
             found.append(trial)
     return found

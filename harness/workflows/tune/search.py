@@ -36,9 +36,9 @@ class SettingsSearch:
         """Where the default fails, the setting with the fewest calls stands in for it."""
         if self._max_calls is not None:
             return self._max_calls
-        if self.default and not self.default.failure:
+        if self.default and self.default.counted and not self.default.failure:
             return call_limit(max(self.default.calls, self.cold_calls), self._events)
-        served = [trial.calls for trial in self.trials if not trial.failure]
+        served = [trial.calls for trial in self.trials if trial.counted and not trial.failure]
         return call_limit(min(served), self._events) if served else None
 
     @property

@@ -25,6 +25,10 @@ def memory(trial: Trial) -> Quantity:
     return Quantity(trial.overhead, Unit.RATIO, f"{text.ratio(trial.overhead)} live")
 
 
+def _calls(trial: Trial) -> Quantity:
+    return cells.count(trial.calls if trial.counted else None)
+
+
 def percent(share: float) -> str:
     return f"{abs(share):.1%}" if abs(share) >= 0.001 else f"{100 * abs(share):.1g}%"
 
@@ -48,6 +52,7 @@ def _trade_off(tuning: Tuning) -> Table:
     for trial in reversed(frontier(tuning.trials)):
         if not steps or trial.overhead < steps[-1].overhead * (1 - _SMALLEST_STEP):
             steps.append(trial)
+    steps += [search.best for search in tuning.searches if not search.best.counted]
     shown = {trial.spec: trial for trial in (*steps, best, default) if trial and not trial.failure}
     rows: list[list[Cell]] = []
     for trial in sorted(shown.values(), key=lambda trial: (trial.memory, trial.calls)):
@@ -57,8 +62,9 @@ def _trade_off(tuning: Tuning) -> Table:
             "over limit": trial.calls > (tuning.max_calls or 0),
             "gains only by starting cold": trial.unproven and (saving(trial, default) or 0) > 0,
             "foresight": bool(trial.rows[0].foresight),
+            "measured": not trial.rows[0].exact,
         }
-        figures = cells.ratio(trial.overhead), _change(trial, default), cells.count(trial.calls)
+        figures = cells.ratio(trial.overhead), _change(trial, default), _calls(trial)
         remark = ", ".join(note for note, holds in notes.items() if holds)
         rows.append([_spaced(trial.spec), memory(trial), *figures, remark])
     table = Table(["setting", "reserved", "of live", "change", "calls", "notes"], rows)
@@ -69,7 +75,7 @@ def _policies(tuning: Tuning) -> Table:
     def figures(trial: Trial | None) -> list[Cell]:
         if trial is None or trial.failure:
             return [trial.failure.outcome if trial and trial.failure else "", cells.count(None)]
-        return [memory(trial), cells.count(trial.calls)]
+        return [memory(trial), _calls(trial)]
 
     rows = [
         [

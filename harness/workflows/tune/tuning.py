@@ -155,7 +155,7 @@ class Tuning:
             (trace, CapacitySearch(trial.spec, trial.rows[index], self.conditions.capacity))
             for index, trace in enumerate(self.traces)
             for trial in trials
-            if trial.rows[index].outcome == "ok"
+            if trial.rows[index].outcome == "ok" and trial.rows[index].exact
         ]
         while asked := [(t, search, c) for t, search in searches for c in search.ask()]:
             jobs = [
