@@ -38,7 +38,9 @@ def duration(seconds: float | None) -> str:
 
 def printable(text: str) -> str:
     """Spell out line breaks and control characters, so that a name cannot steer a terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return "".join(
+        c if c.isprintable() or c == "\u00a0" else c.encode("unicode_escape").decode() for c in text
+    )
 
 
 def short_names(names: Iterable[str], width: int) -> dict[str, str]:
