@@ -10,7 +10,7 @@ from allocators.abilities import RealMemory
 from allocators.api import Device
 from allocators.crashes import BrokenPolicy
 from allocators.errors import Outcome
-from allocators.specs.policy import Policy
+from allocators.specs.policy import Policy, PolicyKind
 from allocators.specs.spec import Spec
 from harness.engine import checker, metrics
 from harness.engine.conditions import Conditions
@@ -62,6 +62,8 @@ def crashed(job: Job, error: BrokenPolicy) -> Result:
 def run_job(job: Job, policy: Policy, device: Device) -> Result:
     """On real memory the first pass reads every allocation back, so it is not one of the timed."""
     read_back, budget = _real_device_guards(device, job.conditions)
+    if policy.kind is PolicyKind.MALLOC:  # it takes real memory, though the device is simulated
+        budget = job.conditions.budget
     job = job._replace(conditions=replace(job.conditions, device=device, budget=budget))
     run = functools.partial(RUNNERS[policy.kind], job.trace, policy, device, job.conditions)
 
