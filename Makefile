@@ -10,9 +10,14 @@ demo: install
 	$(BIN)/allocbench compare --device sim $$($(BIN)/allocbench list devices --format csv \
 		| grep -q opencl: && echo --device opencl) --report report
 
+# pip compiles no bytecode for an editable install, and some machines forbid Python to keep its own.
+BYTECODE = @$(BIN)/python -m compileall -q allocbench allocators harness
+
 install: $(VENV)/.installed
+	$(BYTECODE)
 
 test: $(VENV)/.installed-dev
+	$(BYTECODE)
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 bench: $(VENV)/.installed-dev

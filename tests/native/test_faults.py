@@ -9,7 +9,7 @@ import pytest
 from allocators.native import INCLUDE_DIR
 from allocators.specs.spec import Spec
 from allocbench import InputError, compare, replay, shrink
-from harness.engine.runners.native import driver
+from harness.engine.runners import drivers
 from harness.execution.executor import Executor
 from harness.execution.shipping import pack
 from tests.support import events
@@ -62,7 +62,7 @@ def test_a_crash_on_a_real_device_names_its_event_too(opencl):
 def test_a_hang_is_stopped_with_or_without_a_timeout(monkeypatch):
     assert f"stopped after 0.5 s {AT_D}" in message(f"{FAULTY}:fault=hang", timeout=0.5)
 
-    monkeypatch.setattr(driver, "STALL_SECONDS", 0.4)
+    monkeypatch.setattr(drivers, "STALL_SECONDS", 0.2)
     assert f"hangs: one call went on for over 0.2 s {AT_D}" in message(f"{FAULTY}:fault=hang")
 
 

@@ -12,7 +12,7 @@ from harness.devices.simulated import SimulatedDevice
 from harness.engine.conditions import Conditions
 from harness.engine.ledger import exceeds
 from harness.engine.log import HANG, Gauged, Log, Stop
-from harness.engine.runners import python
+from harness.engine.runners import drivers, python
 from harness.engine.runners.common import Observer, classify, describe_event
 from harness.engine.runners.native import driver
 from harness.engine.runners.native.driver import DriverReport, DriverRun, Fault, Stage
@@ -116,7 +116,7 @@ def _death(trace: Trace, run: DriverRun, timeout: float | None) -> Stop:
     if run.returncode is None and timeout:
         how = f"was stopped after {timeout:g} s"
     elif run.returncode is None:
-        how = f"hangs: one call went on for over {driver.STALL_SECONDS / 2:g} s"
+        how = f"hangs: one call went on for over {drivers.STALL_SECONDS:g} s"
     else:
         how = obituary(run.returncode)
     places: dict[int, str] = {Stage.CREATING: "in create", Stage.DESTROYING: "in destroy"}

@@ -119,6 +119,7 @@ static uintptr_t take_span(int power) {
 static struct {
   list blocks;
   uint64_t reserved, frees, peak_bytes, peak_event, bad_free_event, bad_free_block;
+  uint64_t refusal_event, reason_event; /* either counts only in the event in which it was given */
   int closed;
 } ledger;
 
@@ -129,6 +130,7 @@ static block *held(uint64_t id) {
 }
 
 static int refuse(int status, uint64_t nbytes) {
+  ledger.refusal_event = told->event;
   told->refusal = status, told->refused_bytes = nbytes, told->refused_at = ledger.reserved;
   return status;
 }
@@ -176,7 +178,9 @@ static void *device_host(ab_device *device, uint64_t id) {
 }
 
 static void device_explain(ab_device *device, const char *reason) {
-  if (!ledger.closed) snprintf(told->reason, sizeof told->reason, "%s", reason ? reason : "");
+  if (ledger.closed) return;
+  ledger.reason_event = told->event;
+  snprintf(told->reason, sizeof told->reason, "%s", reason ? reason : "");
 }
 
 static uint64_t cpu_ns(void) {
@@ -185,22 +189,25 @@ static uint64_t cpu_ns(void) {
   return (uint64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-/* The only code that is timed. */
+/* The only code that is timed. Its copies of the globals need not be read again after each call. */
 static int serve(const ab_policy *policy, void *self, ab_placement *placements) {
   const ab_policy calls = *policy;
-  report *now = told;
+  const ab_request *form = forms;
+  const uint64_t *size = sizes;
+  const int32_t *rows = row_of, *row_form = asked.forms > 1 ? form_of : NULL;
+  const int8_t *kinds = kind_of;
+  uint64_t *now = &told->event;
   for (uint64_t event = 0, events = asked.events; event < events; event++) {
-    int32_t row = row_of[event];
-    now->event = event;
-    if (kind_of[event] == ALLOC) {
-      ab_request request = forms[form_of[row]];
-      request.nbytes = sizes[row];
-      now->reason[0] = 0, now->refusal = AB_OK;
+    int32_t row = rows[event];
+    *now = event;
+    if (kinds[event] == ALLOC) {
+      ab_request request = form[row_form ? row_form[row] : 0];
+      request.nbytes = size[row];
       int status = calls.alloc(self, &request, &placements[row]);
       if (status != AB_OK) return status;
-    } else if (kind_of[event] == FREE) {
+    } else if (kinds[event] == FREE) {
       calls.free(self, &placements[row]);
-    } else if (kind_of[event] == TRIM && calls.trim) {
+    } else if (kinds[event] == TRIM && calls.trim) {
       calls.trim(self);
     }
   }
@@ -228,13 +235,15 @@ static uint64_t run_pass(const ab_policy *policy, const char *params, ab_placeme
   told->stage = CREATING, told->event = 0;
   int status = policy->create(&device, params, &self), created = status == AB_OK;
   if (created) {
-    told->stage = SERVING;
+    told->stage = SERVING, told->reason[0] = 0, told->refusal = AB_OK;
     uint64_t before = cpu_ns(), started = cpu_ns();
     status = serve(policy, self, placements);
     ns = cpu_ns() - started;
     ns -= started - before < ns ? started - before : 0;
   }
   ledger.closed = 1;
+  if (ledger.reason_event != told->event) told->reason[0] = 0;
+  if (ledger.refusal_event != told->event) told->refusal = AB_OK;
   told->status = (uint64_t)(int64_t)status;
   if (!told->pass) {
     told->blocks = ledger.blocks.count, told->frees = ledger.frees;
@@ -294,7 +303,7 @@ int main(int count, char **arguments) {
   if (!placements) fail(NO_ROOM, "the placements");
   const ab_policy *policy = load(arguments[1]);
 
-  /* The first pass is logged, and takes the page faults. The median of the others is the time. */
+  /* The first pass is logged, and takes the page faults. The others give the time. */
   int output = atoi(arguments[4]), timed = 0;
   run_pass(policy, arguments[2], placements, output);
   for (uint64_t until = cpu_ns() + asked.sample_ns; asked.sample_ns && timed < MOST_PASSES;) {

@@ -3,11 +3,8 @@
 import ctypes
 import enum
 import mmap
-import subprocess
-import sys
 import tempfile
-import threading
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -19,14 +16,10 @@ from allocators.api import Request
 from allocators.native import abi, compiler
 from allocators.native.adapter import Library
 from harness.engine.conditions import Conditions
-from harness.system.processes import wait_for
+from harness.engine.runners.drivers import supervise
 from harness.traces.trace import Trace
 
-STALL_SECONDS = 60.0
-"""Without a timeout, a call that takes half as long may be, and one this long is, a hang."""
-
 _SOURCE = Path(__file__).with_name("driver.c")
-_MOST_PRINTED = 1 << 16
 
 PLACEMENT = np.dtype([(name, np.uint64) for name in ("block", "offset", "nbytes", "cookie")])
 BLOCK = np.dtype(
@@ -92,23 +85,16 @@ def drive(
 ) -> DriverRun:
     """The files have no names, so a kill leaves none behind."""
     with ExitStack() as stack:
-        files = [stack.enter_context(tempfile.TemporaryFile()) for _ in range(4)]
-        given, output, told, printed = files
+        files = [stack.enter_context(tempfile.TemporaryFile()) for _ in range(3)]
+        given, output, told = files
         words = _write_job(given, trace, conditions.capacity, sample_seconds)
         told.truncate(ctypes.sizeof(DriverReport))
         shared = stack.enter_context(mmap.mmap(told.fileno(), 0))
-        descriptors = [file.fileno() for file in (given, output, told)]
-        command = [str(executable()), str(library.path), library.params, *map(str, descriptors)]
-        with subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=printed, stderr=printed, pass_fds=descriptors
-        ) as process:
-            try:
-                returncode = _wait(process, shared, conditions.timeout)
-            finally:
-                process.kill()
+        command = [str(executable()), str(library.path), library.params]
+        end = supervise(command, files, shared, conditions.timeout)
         report = DriverReport.from_buffer_copy(shared)
         placements, blocks = _read_log(output, len(trace), report.blocks)
-        return DriverRun(report, returncode, _pass_on(printed), words, placements, blocks)
+        return DriverRun(report, end.returncode, end.pass_on(), words, placements, blocks)
 
 
 def _write_job(
@@ -134,31 +120,11 @@ def _write_job(
     return words
 
 
-def _wait(
-    process: "subprocess.Popen[bytes]", shared: mmap.mmap, timeout: float | None
-) -> int | None:
-    if timeout:
-        with suppress(subprocess.TimeoutExpired):
-            return wait_for(process, min(timeout, threading.TIMEOUT_MAX))
-        return None
-    seen = None
-    while (now := shared[: DriverReport.status.offset]) != seen:
-        seen = now
-        with suppress(subprocess.TimeoutExpired):
-            return wait_for(process, STALL_SECONDS / 2)
-    return None
-
-
 def _read_log(file: IO[bytes], rows: int, count: int) -> tuple[Any, Any]:
     if file.seek(0, 2) != rows * PLACEMENT.itemsize + count * BLOCK.itemsize:
         return None, None
-    file.seek(0)
-    return np.fromfile(file, PLACEMENT, rows), np.fromfile(file, BLOCK, count)
-
-
-def _pass_on(printed: IO[bytes]) -> str:
-    """Send the end of what the policy printed to standard error, and return its last line."""
-    printed.seek(max(printed.seek(0, 2) - _MOST_PRINTED, 0))
-    text = printed.read().decode(errors="replace")
-    sys.stderr.write(text)
-    return " ".join(text.strip().rpartition("\n")[2].split())
+    if not file.tell():
+        return np.zeros(0, PLACEMENT), np.zeros(0, BLOCK)
+    log = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    placements = np.frombuffer(log, PLACEMENT, rows)
+    return placements, np.frombuffer(log, BLOCK, count, placements.nbytes)
