@@ -15,8 +15,10 @@ from harness.traces.columns import (
     IntegerColumn,
     Interned,
     RecordsColumn,
+    StackColumn,
     TextColumn,
 )
+from harness.traces.stacks import Stack, Stacks
 from harness.traces.trace import Trace, make_lifetimes, pack_ids
 
 FLAT = Form()
@@ -46,6 +48,22 @@ class _Texts:
     def _pad(self, rows: int) -> None:
         empty = self._known.setdefault("", len(self._known))
         self._codes.extend(itertools.repeat(empty, rows - len(self._codes)))
+
+
+class _Stacks:
+    """Gathers a `StackColumn`. Rows that were passed over have none."""
+
+    def __init__(self) -> None:
+        self._codes = array("i")
+        self._known: dict[Stack, int] = {(): 0}
+
+    def put(self, row: int, stack: Stack) -> None:
+        self._codes.extend(itertools.repeat(0, row - len(self._codes)))
+        self._codes.append(self._known.setdefault(stack, len(self._known)))
+
+    def finish(self, rows: int) -> Stacks:
+        self._codes.extend(itertools.repeat(0, rows - len(self._codes)))
+        return Stacks(np.array(self._codes, np.int32), tuple(self._known))
 
 
 class _Integers:
@@ -78,7 +96,7 @@ class TraceBuilder:
         self._start, self._end, self._nbytes = array("q"), array("q"), array("q")
         self._form = array("i")
         self._forms: dict[Form, int] = {}
-        self._cells: dict[str, _Texts | _Integers] = {LABEL.name: (labels := _Texts())}
+        self._cells: dict[str, _Texts | _Stacks | _Integers] = {LABEL.name: (labels := _Texts())}
         self._put_label = labels.put
         self._records: dict[str, list[Any]] = {}
         self._trims: list[int] = []
@@ -115,6 +133,8 @@ class TraceBuilder:
                 match COLUMNS[name]:
                     case TextColumn():
                         self._cells[name] = _Texts()
+                    case StackColumn():
+                        self._cells[name] = _Stacks()
                     case IntegerColumn(unknown=unknown):
                         self._cells[name] = _Integers(unknown)
                     case _:

@@ -13,6 +13,8 @@ import numpy as np
 
 from allocators.lifetimes import Codes, Ints
 from harness.traces.features import Feature
+from harness.traces.records import EarlierMemory, Failure, StepStart, StreamName
+from harness.traces.stacks import Stacks
 
 Data = TypeVar("Data")
 
@@ -94,6 +96,30 @@ class RecordsColumn(Column[tuple[Any, ...]]):
         return ()
 
 
-LABEL = TextColumn("label", Feature.LABELS)
+@dataclass(frozen=True)
+class StackColumn(Column[Stacks]):
+    """A call stack for each row."""
 
-COLUMNS: dict[str, Column[Any]] = {column.name: column for column in (LABEL,)}
+    def blank(self, rows: int) -> Stacks:
+        return Stacks(np.broadcast_to(np.int32(0), rows), ((),))
+
+    def is_blank(self, data: Stacks) -> bool:
+        return not any(data.values[code] for code in np.unique(data.codes).tolist())
+
+    def take(self, data: Stacks, rows: Ints) -> Stacks:
+        return Stacks(data.codes[rows], data.values)
+
+
+LABEL = TextColumn("label", Feature.LABELS)
+STACK = StackColumn("stack", Feature.STACKS)
+ALLOC_TIME = IntegerColumn("alloc_ns", Feature.TIMESTAMPS)
+FREE_TIME = IntegerColumn("free_ns", Feature.TIMESTAMPS)
+FAILURES = RecordsColumn("failures", Feature.FAILURES, record=Failure)
+STEPS = RecordsColumn("steps", Feature.STEPS, shareable=True, record=StepStart)
+STREAM_NAMES = RecordsColumn("stream_names", Feature.STREAM_NAMES, record=StreamName)
+EARLIER = RecordsColumn("earlier", Feature.EARLIER, shareable=True, record=EarlierMemory)
+
+COLUMNS: dict[str, Column[Any]] = {
+    column.name: column
+    for column in (LABEL, STACK, ALLOC_TIME, FREE_TIME, FAILURES, STEPS, STREAM_NAMES, EARLIER)
+}

@@ -1,0 +1,42 @@
+"""What a recording says about the run as a whole. Times are those of the trace's lifetimes."""
+
+from typing import NamedTuple
+
+from harness.traces.stacks import Stack
+
+
+class Failure(NamedTuple):
+    """A request that the traced allocator could not serve."""
+
+    device: str
+    time: int | None
+    """It came after every event that is earlier than this. None if it was on another device."""
+    requested_bytes: int
+    device_free_bytes: int | None
+    live_bytes: int
+    reserved_bytes: int
+    """Both as the traced allocator had them then, on the device that failed."""
+    stream: int = 0
+    stack: Stack = ()
+
+
+class StepStart(NamedTuple):
+    """Where the profiler marked the start of a step."""
+
+    time: int
+
+
+class StreamName(NamedTuple):
+    """What one of the trace's stream numbers stands for."""
+
+    number: int
+    stream: int
+    """The runtime's own number."""
+    pool: tuple[int, ...] | None = None
+    """A private pool's id."""
+
+
+class EarlierMemory(NamedTuple):
+    """Memory that was live throughout, from before the recording began, and has no rows."""
+
+    nbytes: int
