@@ -27,7 +27,8 @@ COMMANDS = {
     "explain": "explain case:vllm-weights-pin-segments -a torch-caching",
     "explain_oom": "explain distilbert_infer_growing -a bfc --capacity 14MiB",
     "diff": "diff flat_resnet50_224_fp32 -a naive -a pooled",
-    "tune": "tune flat_resnet18_b8_128_fp16 -a pooled -a torch-caching --max-trials 3",
+    "tune": "tune flat_resnet18_b8_128_fp16 -a pooled --max-trials 3 -a torch-caching:"
+    "max_split_size_mb=64,max_non_split_rounding_mb=20,roundup_power2_divisions=0",
     "graph": "graph regions/memory_down.json --merge",
     "graph_workspaces": "graph formats/graph_v1.json --dim batch=2 --capacity 1MiB",
     "cases": "cases formats/case_v1.toml tvm-grown-texture-leaks",

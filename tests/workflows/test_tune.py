@@ -6,13 +6,15 @@ from unittest.mock import Mock
 
 import pytest
 
+import allocbench
 from allocators import registry
 from allocators.online.pooled import Pooled
 from allocators.specs.spec import Spec
 from harness.execution.executor import Executor
 from harness.workflows.tune.space import space_of
-from tests.support import POLICIES, events
+from tests.support import DATA, POLICIES, events
 
+RECORDING = DATA / "formats" / "trace_v1_recording.parquet"
 MIB = 1 << 20
 
 # Each request outgrows the last, so only a page that holds them all is ever reused.
@@ -21,6 +23,8 @@ GROWING = "op,id,size\n" + "".join(f"alloc,a,{n * 4096}\nfree,a\n" for n in rang
 MINE = """
 import os, time
 from typing import Annotated
+import allocbench
+from tests.support import DATA
 from allocators import Param, Request
 from allocators.online.naive import Naive
 from allocators.online.pooled import Pooled
@@ -330,3 +334,28 @@ def test_bad_usage_is_one_line_and_exit_2(cli, trace, arguments, says):
 
     assert (run.status, run.out, run.err.count("\n")) == (2, "", 1)
     assert says in run.err
+
+
+def test_a_short_search_tries_each_option_alone(cli, trace):
+    rows = tune(cli, trace, "-a", "torch-caching", "--max-trials", 5).rows
+
+    tried = [Spec.parse(row["allocator"]).fixed for row in rows]
+
+    assert sorted(map(len, tried)) == [0, 1, 1, 1, 1]
+    assert len(set().union(*tried)) == 4
+
+
+def test_a_snapshots_own_policy_is_searched_first():
+    told = []
+
+    allocbench.tune(RECORDING, ["naive", "torch-caching"], max_trials=3, progress=told.append)
+
+    replayed = [line.split()[-1].partition(":")[0] for line in told if " through " in line]
+    assert replayed.index("naive") == 4  # after a cold start, and three settings
+
+
+def test_a_heap_beyond_the_capacity_is_named_with_the_remedy(cli):
+    run = tune(cli, RECORDING, "-a", "torch-caching", "--capacity", "1MiB", "--max-trials", 1)
+
+    assert "alone exceeds the capacity" in run.json["notes"][0]
+    assert run.rows[0]["message"].endswith("--cold starts without it")

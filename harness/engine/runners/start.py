@@ -8,6 +8,7 @@ from allocators.api import Allocator, Placement
 from allocators.errors import OutOfMemory, Unsupported
 from allocators.lifetimes import Ints
 from allocators.online.recorded import Recorded
+from allocators.parts.units import format_size
 from allocators.planned import BelowBound, Planned
 from allocators.recording import Recording
 from allocators.specs.policy import Policy, PolicyKind
@@ -40,8 +41,14 @@ def start(trace: Trace, policy: Policy, ledger: Ledger, cold: bool) -> Start:
         return Start(allocator, True, note=allocator.note, optimal=allocator.optimal)
     if cold or not recording.heap or not isinstance(allocator, AdoptsHeap):
         return Start(allocator, policy.foresight)
-    with ledger.inheriting(recording.heap):
-        adopted = allocator.adopt_heap(recording.heap)
+    try:
+        with ledger.inheriting(recording.heap):
+            adopted = allocator.adopt_heap(recording.heap)
+    except OutOfMemory as error:
+        heap = format_size(sum(segment.nbytes for segment in recording.heap))
+        raise OutOfMemory(
+            f"the recorded heap of {heap} does not fit: {error}; --cold starts without it"
+        ) from None
     if adopted is None:
         note = "started cold: the recorded heap had other settings"
         return Start(allocator, False, note=note, refused_heap=True)

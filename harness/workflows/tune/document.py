@@ -141,6 +141,14 @@ def _caveats(tuning: Tuning) -> Iterator[str]:
     best, cold = tuning.recommended, tuning.cold_default
     if not tuning.finished:
         yield "The search was interrupted, so a better setting may be untried."
+    capacity = tuning.conditions.capacity
+    for trace in [] if capacity is None or tuning.conditions.cold else tuning.traces:
+        heap = sum(segment.nbytes for segment in trace.recording.heap) if trace.recording else 0
+        if capacity is not None and heap > capacity:
+            yield (
+                f"{trace.name} begins with a heap of {text.size(heap)}, which alone exceeds the "
+                "capacity, so no setting that takes it over can fit. --cold starts without it."
+            )
     if best and cold and tuning.started_cold(best):
         yield (
             f"{cold.spec} took over the recorded heap, and the recommendation could not. "

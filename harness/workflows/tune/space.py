@@ -1,5 +1,6 @@
 """The settings of one policy that are worth a replay."""
 
+import itertools
 import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -61,12 +62,17 @@ class Space:
         return self.base.with_settings(filter(None, chosen))
 
     def neighbours(self, point: Point) -> Iterator[Point]:
-        """The points that differ in one parameter. A long axis is crossed in doubling strides."""
-        for index, (axis, here) in enumerate(zip(self.axes, point, strict=True)):
-            for there in range(len(axis.settings)):
-                stride = abs(there - here)
-                if stride and (len(axis.settings) <= _SHORT_AXIS or stride.bit_count() == 1):
-                    yield (*point[:index], there, *point[index + 1 :])
+        """The points that differ in one parameter. They take turns, so that each is soon tried."""
+        turns = itertools.zip_longest(*(self._along(point, n) for n in range(len(self.axes))))
+        return filter(None, itertools.chain.from_iterable(turns))
+
+    def _along(self, point: Point, index: int) -> Iterator[Point]:
+        """A long axis is crossed in doubling strides."""
+        length = len(self.axes[index].settings)
+        for there in range(length):
+            stride = abs(there - point[index])
+            if stride and (length <= _SHORT_AXIS or stride.bit_count() == 1):
+                yield (*point[:index], there, *point[index + 1 :])
 
 
 def space_of(spec: Spec, traces: Sequence[Trace], executor: Executor) -> Space:

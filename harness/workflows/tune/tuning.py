@@ -51,13 +51,22 @@ class Tuning:
 
     def search(self, run: Run) -> None:
         self._start_cold(run)
-        while asked := [(search, spec) for search in self._searches for spec in search.ask()]:
-            for index, trial in self._trials(run, [spec for _, spec in asked]):
-                asked[index][0].tell(replace(trial, unproven=self._unproven(trial)))
+        if self._from_pytorch:  # its own settings are what its user can change
+            self._exhaust(run, [s for s in self._searches if pytorch.is_torch(s.space.base)])
+        self._exhaust(run, self._searches)
         named = [search.best for search in self.searches if self._named and not search.best.failure]
         wanted = {t.spec: t for t in (self.recommended, self.default, *named) if t}
         self._find_capacities(run, list(wanted.values()))
         self.finished = True
+
+    def _exhaust(self, run: Run, searches: Sequence[SettingsSearch]) -> None:
+        while asked := [(search, spec) for search in searches for spec in search.ask()]:
+            for index, trial in self._trials(run, [spec for _, spec in asked]):
+                asked[index][0].tell(replace(trial, unproven=self._unproven(trial)))
+
+    @property
+    def _from_pytorch(self) -> bool:
+        return all(trace.recording and trace.recording.calls for trace in self.traces)
 
     @property
     def searches(self) -> list[SettingsSearch]:
@@ -114,7 +123,7 @@ class Tuning:
     @property
     def in_use(self) -> SettingsSearch | None:
         """The search of `torch-caching`, if PyTorch's allocator made every trace."""
-        if not all(trace.recording and trace.recording.calls for trace in self.traces):
+        if not self._from_pytorch:
             return None
         return next((s for s in self._torch_searches if s.max_calls is not None), None)
 
