@@ -64,11 +64,8 @@ def interruptions(format: OutputFormat, report: Path | None = None) -> Iterator[
 
 def show(answer: "Answer", format: OutputFormat, report: Path | None = None) -> None:
     """The figures come first, so that a report that fails loses neither them nor the verdict."""
-    from harness.report import terminal
-    from harness.report.document import Medium
-
     writers = {
-        OutputFormat.TABLE: lambda: terminal.render(answer.document(Medium.TERMINAL), styled=True),
+        OutputFormat.TABLE: lambda: _for_terminal(answer),
         OutputFormat.JSON: answer.to_json,
         OutputFormat.CSV: answer.to_csv,
         OutputFormat.MARKDOWN: answer.to_markdown,
@@ -82,6 +79,13 @@ def show(answer: "Answer", format: OutputFormat, report: Path | None = None) -> 
             say(str(error))
             raise typer.Exit(answer.status or Status.BAD_INPUT) from None
         say(f"report: {page}")
+
+
+def _for_terminal(answer: "Answer") -> str:
+    from harness.report import terminal
+    from harness.report.document import Medium
+
+    return terminal.render(answer.document(Medium.TERMINAL), styled=True)
 
 
 @contextmanager

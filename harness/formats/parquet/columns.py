@@ -1,7 +1,7 @@
 """Reads a Parquet file's columns into numpy, a batch at a time so that little is held twice."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,8 @@ _MOST_PLAIN_TEXTS = 1 << 16
 
 
 class ColumnReader:
-    def __init__(self, file: Any) -> None:
-        self._file = file
+    def __init__(self, file: Any, stream: IO[bytes]) -> None:
+        self._file, self._stream = file, stream
         metadata = file.metadata
         self.rows = sum(metadata.row_group(n).num_rows for n in range(metadata.num_row_groups))
 
@@ -38,7 +38,8 @@ class ColumnReader:
             batch = batch if str(batch.type) == "int64" else batch.cast("int64")
             values[rows] = _values(batch, np.int64)
             if batch.null_count:
-                present[rows] = _values(batch.is_valid().cast("uint8"), np.bool_)
+                bits = np.unpackbits(np.frombuffer(batch.buffers()[0], np.uint8), bitorder="little")
+                present[rows] = bits[batch.offset :][: len(batch)]
         return values, present
 
     def texts(self, name: str) -> NDArray[Any] | PackedTexts:
@@ -54,6 +55,8 @@ class ColumnReader:
 
     def interned(self, name: str) -> Interned:
         """As `factorised`, but as text, and compact where nearly every row has its own."""
+        if few := self._from_dictionaries(name):
+            return few
         codes, values = self._encoded(name)
         if len(values) <= _MOST_PLAIN_TEXTS:
             plain = values if isinstance(values, list) else values.to_pylist()
@@ -63,6 +66,33 @@ class ColumnReader:
         del values
         _release_unused()
         return Interned(codes, texts)
+
+    def _from_dictionaries(self, name: str) -> Interned | None:
+        """Few texts, as the file has numbered them. That spares decoding and hashing each row's."""
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        if str(self._file.schema_arrow.field(name).type) != "string":
+            return None
+        options = {"read_dictionary": [name], "page_checksum_verification": True}
+        file = pq.ParquetFile(self._stream, metadata=self._file.metadata, **options)
+        codes, first = np.empty(self.rows, np.int32), 0
+        known: dict[str, int] = {}
+        try:
+            for batch in file.iter_batches(_BATCH_ROWS, columns=[name], use_threads=False):
+                cells = batch.column(0)
+                if cells.null_count or len(known) + len(cells.dictionary) > _MOST_PLAIN_TEXTS:
+                    return None
+                numbers = [
+                    known.setdefault(text, len(known)) for text in cells.dictionary.to_pylist()
+                ]
+                codes[first : first + len(cells)] = np.take(
+                    numbers, _values(cells.indices, np.int32)
+                )
+                first += len(cells)
+        except (OSError, IndexError, pa.ArrowException):  # the plain way reads it, or says why not
+            return None
+        return Interned(codes, tuple(known)) if first == self.rows else None
 
     def _encoded(self, name: str) -> tuple[Codes, Any]:
         import pyarrow as pa

@@ -71,7 +71,7 @@ def _read_lifetimes(name: str, stream: IO[bytes], file: Any, metadata: Any) -> T
         rows = sizes.check_rows(file)
         sizes.check_columns(stream, file, {*_REQUIRED_COLUMNS, *COLUMNS, *recording_codec.COLUMNS})
         sizes.check_events(file, rows, len(metadata["trims"]))
-    columns = ColumnReader(file)
+    columns = ColumnReader(file, stream)
     # Text goes first: the room that decoding it takes is then free again for the numbers.
     described = column_codec.decode(columns, file.schema_arrow.names, metadata.get("records", {}))
     numbered = str(file.schema_arrow.field("id").type).startswith("int")
