@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 python3.14 python; do \
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 
-.PHONY: demo install test bench bench-peers bench-speed check lint clean
+.PHONY: demo install test bench bench-peers bench-speed check check-native lint clean
 
 demo: install
 	$(BIN)/allocbench compare --device sim $$($(BIN)/allocbench list devices --format csv \
@@ -27,6 +27,9 @@ bench-speed: install
 
 check: install
 	$(BIN)/allocbench check
+
+check-native: install
+	$(BIN)/python -m suites.native_gate
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -27,6 +27,14 @@ def command(
         ),
     ] = None,
     strict: options.Strict = None,
+    build: options.Build = None,
+    against: Annotated[
+        str | None,
+        Option(
+            metavar="REV",
+            help="Measure this commit in place of the stored figures, and compare times too.",
+        ),
+    ] = None,
     report: options.Report = None,
     format: options.Format = options.TABLE,
     **replay: Any,
@@ -36,4 +44,4 @@ def command(
     With no traces or policies named, it measures what the baseline lists.
     """
     work = partial(check, traces, allocators, baseline=baseline, update=update, tolerance=tolerance)
-    run(partial(work, strict=strict, **replay), format, report)
+    run(partial(work, strict=strict, build=build, against=against, **replay), format, report)

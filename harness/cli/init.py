@@ -2,7 +2,9 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from typer import Option
 
 from harness.cli import options
 from harness.cli.output import run
@@ -15,6 +17,11 @@ def command(
     allocators: options.Specs = None,
     repo: options.Repo = Path(),
     strict: options.Strict = None,
+    build: options.Build = None,
+    tolerance: Annotated[
+        list[str] | None,
+        Option(metavar="METRIC=AMOUNT", help="Growth to let through. A malloc needs one."),
+    ] = None,
     format: options.Format = options.TABLE,
     **replay: Any,
 ) -> None:
@@ -23,4 +30,5 @@ def command(
     It measures the traces and policies for a first baseline, which is strict by default, and
     overwrites nothing.
     """
-    run(partial(init, traces, allocators, repo=repo, strict=strict, **replay), format)
+    work = partial(init, traces, allocators, repo=repo, strict=strict, build=build)
+    run(partial(work, tolerance=tolerance, **replay), format)

@@ -47,6 +47,13 @@ Strict = Annotated[
         show_default=False,
     ),
 ]
+Build = Annotated[
+    str | None,
+    Option(
+        metavar="COMMAND",
+        help="Run this at the top of the checkout before measuring. A baseline stores it.",
+    ),
+]
 Repo = Annotated[Path, Option(metavar="DIR", help="The git repository.")]
 Format = Annotated[OutputFormat, Option("--format", help="How to print the results.")]
 TABLE = OutputFormat.TABLE

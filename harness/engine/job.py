@@ -2,6 +2,7 @@
 
 import functools
 import statistics
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
@@ -21,6 +22,8 @@ from harness.engine.runners.common import classify
 from harness.traces.trace import Trace
 
 REAL_DEVICE_REPEATS = 3
+SAMPLE_SECONDS = 0.02
+"""A job that is only timed replays for at least this long."""
 
 Keep = Literal["row", "curve", "log"]
 """How much `Detail` a result carries. Each level includes the one before."""
@@ -33,6 +36,8 @@ class Job(NamedTuple):
     keep: Keep = "row"
     patient: bool = False
     """Whether the job is the harness's own, to which the user's time limit does not apply."""
+    time_only: bool = False
+    """Whether to skip the checker and the metrics, and give one sample of `seconds`."""
 
 
 def name_of(device: str | Device) -> str:
@@ -65,6 +70,8 @@ def run_job(job: Job, policy: Policy, device: Device) -> Result:
     job = job._replace(conditions=replace(job.conditions, device=device, budget=budget))
     run = functools.partial(RUNNERS[policy.kind], job.trace, policy, device, job.conditions)
 
+    if job.time_only:
+        return _sampled(job, run, wall=isinstance(device, RealMemory))
     if read_back:
         first, driver_bytes = _read_back_pass(job.trace, run, device, read_back)
     else:
@@ -97,6 +104,19 @@ def run_job(job: Job, policy: Policy, device: Device) -> Result:
         seconds_max=max(times),
         repeats=len(times),
     )
+
+
+def _sampled(job: Job, run: Callable[[Any], Log | Gauged], wall: bool) -> Result:
+    """CPU time leaves out other programs' turns. A real device's waits count, so it takes wall."""
+    times: list[float] = []
+    until = time.perf_counter() + SAMPLE_SECONDS
+    while not times or time.perf_counter() < until:
+        log = run(None)
+        if log.stop:
+            return bare_row(job, log.stop.outcome, log.stop.message)
+        cpu = log.cpu_seconds if isinstance(log, Log) and not wall else None
+        times.append(cpu or log.seconds)
+    return replace(bare_row(job, "ok", ""), seconds=statistics.median(times), repeats=len(times))
 
 
 def _read_back_pass(

@@ -43,6 +43,8 @@ class Log:
     """A real device's latest refusal that the simulated one would not have made."""
     native: bool = False
     """Whether no Python ran in its `seconds`."""
+    cpu_seconds: float | None = None
+    """The processor's time within `seconds`, where that is wall time."""
 
     def block_numbers(self, order: Ints) -> Ints:
         """For each row, its block's number by first use along `order`; -1 where it has none."""

@@ -31,6 +31,7 @@ _UNITS = {
     "replay_seconds": "seconds",
     "opencl_seconds": "seconds",
 }
+_INEXACT_UNITS = {"resident_bytes": "bytes", "replay_seconds": "seconds"}
 _TIMING_SECONDS, _LEAST_REPLAYS, _MOST_REPLAYS = 0.2, 3, 40
 
 Figures = dict[str, Any]
@@ -50,6 +51,8 @@ class Workload(NamedTuple):
     replay: Callable[..., Any]
     """`replay(spec, **options)`; raises `InputError` if the commit lacks the policy or device."""
     opencl: bool = False
+    exact: bool = True
+    """False for real mallocs, whose peak varies from run to run and whose calls are unseen."""
 
 
 def benchmarks(workloads: Sequence[Workload]) -> dict[str, type]:
@@ -77,19 +80,28 @@ def benchmarks(workloads: Sequence[Workload]) -> dict[str, type]:
 
     vars(setup_cache).update(timeout=6 * 3600)
     classes: dict[str, type] = {}
-    for workload in workloads:
+    names = class_names([(workload.name, workload.digest) for workload in workloads])
+    for name, workload in zip(names, workloads, strict=True):
         members: dict[str, Any] = {"version": f"{_REVISION}-{workload.digest}"}
         members["setup_cache"] = setup_cache
         members["track_reference_seconds"] = _reference_tracker(workload.name)
-        for metric, unit in _UNITS.items():
+        for metric, unit in (_UNITS if workload.exact else _INEXACT_UNITS).items():
             if workload.opencl or metric != "opencl_seconds":
                 members[f"track_{metric}"] = track = _tracker(workload.name, metric)
                 vars(track).update(unit=unit, params=[workload.specs], param_names=["allocator"])
-        name = re.sub(r"\W+", "_", workload.name, flags=re.ASCII).strip("_") or "trace"
-        while name in classes:
-            name += f"_{workload.digest[:4]}"
         classes[name] = type(name, (), members)
     return classes
+
+
+def class_names(traces: Sequence[tuple[str, str]]) -> list[str]:
+    """What asv calls each workload, given their names and digests."""
+    names: list[str] = []
+    for trace, digest in traces:
+        name = re.sub(r"\W+", "_", trace, flags=re.ASCII).strip("_") or "trace"
+        while name in names:
+            name += f"_{digest[:4]}"
+        names.append(name)
+    return names
 
 
 def _exit_with_parent() -> None:
@@ -171,6 +183,7 @@ def _measure(workload: Workload, spec: str) -> Figures:
         return result.figures()
     # The least of several times is the one that a busy machine disturbed least.
     times, references = [result.seconds], [_reference_seconds()]
+    peaks = [result.peak_reserved_bytes]
     deadline = time.perf_counter() + _TIMING_SECONDS
     while len(times) < _MOST_REPLAYS and (
         len(times) < _LEAST_REPLAYS or time.perf_counter() < deadline
@@ -178,14 +191,18 @@ def _measure(workload: Workload, spec: str) -> Figures:
         if isinstance(again := _attempt(workload.replay, spec), _Missing):
             return again.figures()
         times.append(again.seconds)
+        peaks.append(again.peak_reserved_bytes)
         references.append(_reference_seconds())
+    calls = result.device_allocs, result.device_frees
     figures = {
         "peak_reserved_bytes": result.peak_reserved_bytes,
         "fragmentation": result.fragmentation,
-        "device_calls": result.device_allocs + result.device_frees,
+        "device_calls": None if None in calls else sum(calls),
         "replay_seconds": min(times),
         "reference": min(references),
     }
+    if not workload.exact:
+        figures["resident_bytes"] = statistics.median_low(peaks)
     if not workload.opencl:
         return figures
     real = _attempt(workload.replay, spec, device="opencl")

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness.system import git
-from harness.workflows.bisect.worktree import temporary_worktree
+from harness.workflows.commits.worktree import temporary_worktree
 from tests.repository import POLICY
 
 ROOT = Path(__file__).parents[2]
@@ -163,7 +163,7 @@ def test_the_worktree_of_a_killed_bisect_is_cleared_but_not_that_of_a_running_on
     head = git.commit(repo.root, "HEAD")
     script = (
         "import pathlib, sys; from harness.system import git\n"
-        "from harness.workflows.bisect.worktree import temporary_worktree\n"
+        "from harness.workflows.commits.worktree import temporary_worktree\n"
         "with temporary_worktree(here := pathlib.Path(), git.commit(here, 'HEAD')) as tree:\n"
         "    print(tree.root, flush=True); sys.stdin.read()"
     )

@@ -74,7 +74,7 @@ class _Loop:
         self.observer = observer
         self._trace = trace
         self._rest = rest
-        self._seconds = 0.0
+        self._seconds = self._cpu_seconds = 0.0
         self._live: list[Placement | None] = [None] * len(trace)
         self._block_ids, self._offsets, self._granted = (
             np.zeros(len(trace), np.int64) for _ in range(3)
@@ -82,11 +82,13 @@ class _Loop:
 
     @contextmanager
     def timed(self) -> Iterator[None]:
+        cpu_started = time.thread_time()
         started = time.perf_counter() - compiler_seconds()
         try:
             yield
         finally:
             self._seconds += time.perf_counter() - compiler_seconds() - started
+            self._cpu_seconds += time.thread_time() - cpu_started
 
     def feed(self, allocator: Any, first: int, stop: int) -> None:
         """In batches, so that a long trace is never all Python objects at once."""
@@ -139,7 +141,8 @@ class _Loop:
         block, offset, granted = blocks.index_of(self._block_ids), self._offsets, self._granted
         if stop:
             block[~placed], offset[~placed], granted[~placed] = -1, 0, 0
-        return Log(blocks, placed, block, offset, granted, foresight, self._seconds, stop)
+        log = Log(blocks, placed, block, offset, granted, foresight, self._seconds, stop)
+        return replace(log, cpu_seconds=self._cpu_seconds)
 
     def _placed(self, stop: Stop | None) -> Mask:
         if stop is None:

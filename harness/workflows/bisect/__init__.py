@@ -1,5 +1,6 @@
 """`bisect`: the first commit at which a policy got worse on a trace."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
@@ -15,8 +16,11 @@ from harness.workflows.bench import Bench, Options
 from harness.workflows.bisect import document as wording
 from harness.workflows.bisect.measure import Experiment
 from harness.workflows.bisect.search import Bisection, Criterion, find
+from harness.workflows.check import baseline as baselines
 from harness.workflows.check.baseline import METRICS
 from harness.workflows.status import Status
+
+log = logging.getLogger("allocbench")
 
 WITHOUT = ("repeats", "jobs", "scheduler")
 TIMEOUT_SECONDS = 300.0
@@ -47,7 +51,12 @@ class Culprit(Answer):
 
     def _records(self) -> list[Record]:
         first = self.first_bad_commit.hash if self.first_bad_commit else None
-        return [{**each.to_dict(), "first_bad_commit": first} for each in self.bisection.measured]
+        records = []
+        for each in self.bisection.measured:
+            record, pace = each.to_dict(), each.reading.pace
+            del record["time"]  # it comes last, so that the CSV's other columns keep their places
+            records.append({**record, "first_bad_commit": first, "time": pace and pace.ratio})
+        return records
 
     def document(self, medium: Medium) -> Document:
         parts = titled({"Commits measured": wording.table(self.bisection)})
@@ -62,15 +71,38 @@ def bisect(
     *,
     repo: Place = ".",
     metric: str = METRICS[0],
-    tolerance: str | int = "0",
+    tolerance: str | int | None = None,
+    build: str | None = None,
+    outcome: str | None = None,
     **options: Unpack[Options],
 ) -> Culprit:
-    """Measure commits between two in a temporary worktree, skipping those that do not run."""
-    criterion, spec = Criterion.parse(metric, str(tolerance)), Spec.parse(allocator)
+    """Measure commits between two in a temporary worktree, skipping those that do not run.
+
+    `build` is by default the command that the repository's baseline stores.
+    """
+    amount = None if tolerance is None else str(tolerance)
+    criterion, spec = Criterion.parse(metric, amount, outcome), Spec.parse(allocator)
     with Bench(options, WITHOUT) as bench:
         job = Job(bench.trace(trace).require_history(), spec, bench.conditions)
     if spec.factory is not None or not isinstance(job.conditions.device, str):
         raise InputError("each commit has its own policy and device; give both by name")
-    experiment = Experiment(job, metric, options.get("timeout") or TIMEOUT_SECONDS)
+    experiment = Experiment(
+        job,
+        metric,
+        options.get("timeout") or TIMEOUT_SECONDS,
+        build=_stored_build(Path(repo)) if build is None else build.strip(),
+        time_limit=baselines.time_limit({metric: criterion.tolerance}),
+        needs_exact=tolerance is None and outcome is None,
+    )
     found = find(Path(repo), good, bad, experiment, criterion, bench.doing)
     return Culprit(job.trace.name, spec.typed, found)._reported(bench.report)
+
+
+def _stored_build(folder: Path) -> str:
+    places = (folder, git.top_level(folder))
+    for path in filter(Path.exists, (place / baselines.DEFAULT_PATH for place in places)):
+        try:
+            return baselines.read(path).build
+        except InputError as error:
+            log.warning("taking no build command from %s", error)
+    return ""

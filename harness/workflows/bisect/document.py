@@ -5,10 +5,13 @@ from harness.report.cells import Cell
 from harness.report.document import Table
 from harness.workflows.bisect.measure import Reading
 from harness.workflows.bisect.search import Bisection
+from harness.workflows.commits.pace import SECONDS
 
 
-def _figure(reading: Reading) -> Cell:
-    return reading.outcome if reading.value is None else cells.count(reading.value)
+def _figure(reading: Reading, metric: str) -> Cell:
+    if reading.value is None:
+        return reading.outcome
+    return cells.duration(reading.value) if metric == SECONDS else cells.count(int(reading.value))
 
 
 def table(found: Bisection) -> Table:
@@ -16,9 +19,9 @@ def table(found: Bisection) -> Table:
         [
             reading.commit.hash[:8],
             verdict,
-            _figure(reading),
+            _figure(reading, found.criterion.metric),
             reading.commit.subject,
-            reading.message,
+            str(reading.pace or reading.message),
         ]
         for reading, verdict in found.measured
     ]
@@ -28,22 +31,33 @@ def table(found: Bisection) -> Table:
 
 def conclusion(found: Bisection) -> list[str]:
     good, bad, metric = found.good.reading, found.bad.reading, found.criterion.metric
-    ends = (
-        f"{metric} is {_figure(good)} at {good.commit.hash[:8]} "
-        f"and {_figure(bad)} at {bad.commit.hash[:8]}"
-    )
+    sought = found.criterion.outcome
+    subject = "the outcome" if sought else metric
+
+    def shown(reading: Reading) -> Cell:
+        return reading.outcome if sought else _figure(reading, metric)
+
+    old, new = good.commit.hash[:8], bad.commit.hash[:8]
+    ends = f"{subject} is {shown(good)} at {old} and {shown(bad)} at {new}"
+    if bad.pace:
+        ends = f"against {old}, {new} takes {bad.pace}"
     if commit := found.first_bad:
         there = next(reading for reading, _ in found.measured if reading.commit == commit)
-        return [
-            f"The first bad commit is {commit.hash} ({commit.subject}).",
-            f"There {metric} is {_figure(there)}, against {_figure(good)} at the good end.",
-        ]
+        how = f"There {subject} is {shown(there)}, against {shown(good)} at the good end."
+        if there.pace:
+            how = f"Against the good end it takes {there.pace}."
+        return [f"The first bad commit is {commit.hash} ({commit.subject}).", how]
     if found.candidates:
         return [
             f"{ends}, but skipped commits hide where it changed.",
             f"The first bad commit is one of {', '.join(map(str, found.candidates))}.",
         ]
-    if bad.value is not None and (good.value is None or bad.value < good.value):
+    if sought:
+        return [f"Only BAD should be {sought}, but {ends}; choose other ends, or another trace."]
+    if bad.pace and bad.pace.trend == "level":
+        allowed = found.criterion.tolerance
+        return [f"The ends do not differ by more than {allowed}: {ends}; lower --tolerance."]
+    if bad.pace or (bad.value is not None and (good.value is None or bad.value < good.value)):
         return [f"BAD is better than GOOD: {ends}; choose a BAD that shows the regression."]
     if good.value != bad.value:
         allowed = found.criterion.tolerance

@@ -1,41 +1,60 @@
 """Finds the first commit at which a figure got worse."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from allocators.errors import InputError, suggest
 from harness.system import git
 from harness.workflows.bisect.measure import Experiment, Meter, Reading
-from harness.workflows.bisect.worktree import Verdict, temporary_worktree
-from harness.workflows.check.baseline import METRICS, allowance, parse_tolerances
+from harness.workflows.check.baseline import ALL_METRICS, allowance, parse_tolerances
+from harness.workflows.commits.pace import DEFAULT_TOLERANCE, SECONDS
+from harness.workflows.commits.worktree import Verdict, temporary_worktree
 
 _FAILURES = ("oom", "invalid")
+OUTCOMES = ("error", *_FAILURES)
 
 
 @dataclass(frozen=True)
 class Criterion:
     metric: str
     tolerance: str
+    outcome: str | None = None
+    """What is sought in place of a figure's growth."""
 
     @classmethod
-    def parse(cls, metric: str, tolerance: str) -> Self:
+    def parse(cls, metric: str, tolerance: str | None, outcome: str | None = None) -> Self:
         """The tolerance is an amount, or `METRIC=AMOUNT` as `check` takes it."""
-        if metric not in METRICS:
-            raise InputError(f"unknown metric {metric!r}; {suggest(metric, METRICS)}")
+        if metric not in ALL_METRICS:
+            raise InputError(f"unknown metric {metric!r}; {suggest(metric, ALL_METRICS)}")
+        if outcome is not None and outcome not in OUTCOMES:
+            raise InputError(f"cannot bisect outcome {outcome!r}; {suggest(outcome, OUTCOMES)}")
+        if outcome is not None and (tolerance is not None or metric != ALL_METRICS[0]):
+            raise InputError("--outcome compares no figure; drop --metric and --tolerance")
+        if tolerance is None:
+            tolerance = DEFAULT_TOLERANCE if metric == SECONDS else "0"
         given = parse_tolerances([tolerance if "=" in tolerance else f"{metric}={tolerance}"])
         if metric not in given:
             raise InputError(f"tolerance {tolerance} is not for {metric}; set --metric to match")
-        return cls(metric, given[metric])
+        return cls(metric, given[metric], outcome)
 
     def judge(self, reading: Reading, good: Reading, bad: Reading) -> Verdict:
+        if self.outcome:
+            # A hang may hide the crash that is sought, or be what is sought.
+            if not reading.ran or (reading.late and not bad.late):
+                return "skip"
+            return "bad" if reading.outcome == self.outcome else "good"
         assert good.value is not None
+        if reading.pace:
+            return "bad" if reading.pace.trend == "slower" else "good"
         if reading.value is not None:
-            grew = reading.value - good.value > allowance(self.tolerance, good.value)
+            grew = reading.value - good.value > allowance(self.tolerance, int(good.value))
             return "bad" if grew else "good"
         # Refusing the trace says nothing about memory, unless that is the regression sought.
-        return "bad" if reading.outcome in (*_FAILURES, bad.outcome) else "skip"
+        failures = () if self.metric == SECONDS else _FAILURES
+        return "bad" if reading.outcome in (*failures, bad.outcome) else "skip"
 
 
 class Judged(NamedTuple):
@@ -43,9 +62,11 @@ class Judged(NamedTuple):
     verdict: Verdict
 
     def to_dict(self) -> dict[str, Any]:
-        commit, outcome, value, message = self.reading
+        commit, outcome, value, message, *_ = self.reading
+        pace = self.reading.pace
         named = {"commit": commit.hash, "subject": commit.subject, "verdict": self.verdict}
-        return {**named, "outcome": outcome, "value": value, "message": message}
+        found = {"outcome": outcome, "value": value, "message": message}
+        return {**named, **found, "time": pace and asdict(pace)}
 
 
 @dataclass(frozen=True)
@@ -72,6 +93,7 @@ class Bisection:
             "candidates": [commit.hash for commit in self.candidates],
             "metric": self.criterion.metric,
             "tolerance": self.criterion.tolerance,
+            "outcome": self.criterion.outcome,
             "good": self.good.to_dict(),
             "bad": self.bad.to_dict(),
             "tried": [step.to_dict() for step in self.tried],
@@ -93,10 +115,17 @@ def find(
         remedy = "swap them" if git.is_ancestor(repo, new, old) else "start at their merge-base"
         raise InputError(f"{repo}: GOOD {good!r} is not an ancestor of BAD {bad!r}; {remedy}")
 
-    with temporary_worktree(repo, new) as worktree:
+    with temporary_worktree(repo, new) as worktree, ExitStack() as stack:
         meter = Meter(experiment, repo, new, worktree, doing)
-        before, after = _measure_end(meter, "GOOD", old), _measure_end(meter, "BAD", new)
-        if before.value is None or criterion.judge(after, before, after) == "good":
+        before = _end("GOOD", meter.measure(old), criterion)
+        if criterion.metric == SECONDS and before.value is not None:
+            stack.enter_context(meter.timing_against(old))
+        after = _end("BAD", meter.measure(new), criterion)
+        if criterion.outcome:
+            first, last = (Judged(r, criterion.judge(r, before, r)) for r in (before, after))
+            if (first.verdict, last.verdict) != ("good", "bad"):
+                return Bisection(criterion, first, last)
+        elif before.value is None or criterion.judge(after, before, after) == "good":
             ends = (Judged(r, "bad" if r.value is None else "good") for r in (before, after))
             return Bisection(criterion, next(ends), next(ends))
         tried = []
@@ -112,10 +141,14 @@ def find(
     )
 
 
-def _measure_end(meter: Meter, end: str, commit: git.Commit) -> Reading:
-    reading = meter.measure(commit)
-    if reading.outcome == "error" or (reading.outcome, end) == ("unsupported", "GOOD"):
-        raise InputError(
-            f"{end} {commit} does not run, so check -a or choose another {end}: {reading.message}"
-        )
+def _end(end: str, reading: Reading, criterion: Criterion) -> Reading:
+    """Refuse an end that nothing can be compared with."""
+    sought = reading.ran and reading.outcome == criterion.outcome
+    if not sought and (
+        reading.outcome == "error" or (reading.outcome, end) == ("unsupported", "GOOD")
+    ):
+        remedy = f"check -a or choose another {end}"
+        if reading.ran and end == "BAD":
+            remedy = f"give --outcome error to bisect the crash, or {remedy}"
+        raise InputError(f"{end} {reading.commit} does not run, so {remedy}: {reading.message}")
     return reading

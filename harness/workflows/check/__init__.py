@@ -1,21 +1,32 @@
 """`check`: the gate, which fails if memory or device calls grew since the baseline."""
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack
 
+from allocators.errors import InputError
+from allocators.specs.spec import Spec
 from harness import corpus
 from harness.loading import TraceLike
 from harness.report.document import Document, Medium
+from harness.system import git
+from harness.system.builds import BuildFailed
 from harness.workflows.answer import Answer, Place, Record
 from harness.workflows.bench import Bench, Options, Specs, Traces, listed, parse_specs
 from harness.workflows.check import baseline as baselines
 from harness.workflows.check import gate
+from harness.workflows.check.against import judge_against
 from harness.workflows.check.baseline import Baseline
-from harness.workflows.check.document import gate_document
+from harness.workflows.check.document import gate_document, unbuilt_document
 from harness.workflows.check.selection import Selection
+from harness.workflows.commits.pace import SECONDS
+from harness.workflows.commits.site import Origin, built_for, is_allocbench, top_of
 from harness.workflows.status import Interrupted, Status
+
+log = logging.getLogger("allocbench")
 
 WITHOUT = ("repeats",)
 
@@ -36,6 +47,8 @@ class GateResult(Answer):
     verdict: gate.Verdict
     updated: bool = False
     strict: bool = False
+    against: git.Commit | None = None
+    build_failure: str = ""
 
     _STEM = "check"
 
@@ -50,6 +63,8 @@ class GateResult(Answer):
             "updated": self.updated,
             "strict": self.strict,
             "not_compared": sum(not ruling.compared for ruling in self.rulings),
+            "against": self.against and self.against.hash,
+            "build_failure": self.build_failure or None,
             "rows": rows,
         }
 
@@ -57,11 +72,31 @@ class GateResult(Answer):
         return [
             ruling.to_dict()
             | {"changes": [f"{m}:{old}>{new}" for m, old, new, _ in ruling.changes]}
+            | {"time": ruling.pace and ruling.pace.ratio}
             for ruling in self.rulings
         ]
 
     def document(self, medium: Medium) -> Document:
-        return gate_document(self.rulings, self.verdict, self.updated)
+        if self.build_failure:
+            return unbuilt_document(self.build_failure)
+        return gate_document(self.rulings, self.verdict, self.updated, self.against)
+
+
+@dataclass(frozen=True)
+class GateRules:
+    """What a run was told. None leaves a setting as the baseline has it."""
+
+    tolerances: Mapping[str, str]
+    strict: bool | None
+    build: str | None
+
+    def over(self, stored: Baseline) -> Baseline:
+        return replace(
+            stored,
+            tolerances={**stored.tolerances, **self.tolerances},
+            strict=stored.strict if self.strict is None else self.strict,
+            build=stored.build if self.build is None else self.build.strip(),
+        )
 
 
 def check(
@@ -72,55 +107,86 @@ def check(
     update: bool = False,
     tolerance: Tolerances | None = None,
     strict: bool | None = None,
+    build: str | None = None,
+    against: str | None = None,
     **options: Unpack[Options],
 ) -> GateResult:
     """Compare with a baseline, or with `update` accept the figures into it.
 
     What is not named comes from the baseline. A regression is a `verdict`, not an exception.
+    `against` names a commit to measure in place of the stored figures, and compares times too.
     """
     path = baselines.default_path() if baseline is None else Path(baseline)
-    return run_gate(path, None, traces, allocators, update, tolerance, strict, options)
+    rules = GateRules(baselines.parse_tolerances(tolerance or ()), strict, build)
+    if against is not None and update:
+        raise InputError("--against compares with a commit and stores nothing; drop --update")
+    if SECONDS in rules.tolerances and against is None and not update:
+        log.warning("times are not compared without --against REV, whatever their tolerance")
+    if path.exists():
+        accepted = baselines.read(path)
+    elif update:
+        accepted = Baseline(baselines.project_root())
+        traces = listed(traces) or corpus.REPRESENTATIVE
+    elif against is not None and baseline is None:
+        traces, allocators = listed(traces), listed(allocators)
+        if not (traces and allocators):
+            raise InputError(f"{path}: no baseline to list the rows; name traces, and -a SPEC")
+        accepted = Baseline(baselines.project_root())
+    else:
+        accepted = baselines.read(path)  # which says how to make one
+    result = run_gate(rules.over(accepted), traces, allocators, options, update, against)
+    if update and result.verdict == "passed":
+        result = store(path, accepted, rules, result)
+    return result._reported(options.get("report"))
 
 
 def run_gate(
-    path: Path,
-    root: Path | None,
+    baseline: Baseline,
     traces: Traces | None,
     allocators: Specs | None,
-    update: bool,
-    tolerance: Tolerances | None,
-    strict: bool | None,
     options: Options,
+    updating: bool = False,
+    against: str | None = None,
 ) -> GateResult:
-    """`root` is where a new baseline's paths start, by default the working directory's project."""
-    if update and not path.exists():
-        accepted = Baseline(root or baselines.project_root())
-        traces = listed(traces) or corpus.REPRESENTATIVE
-    else:
-        accepted = baselines.read(path)
-    tolerances = baselines.parse_tolerances(tolerance or ())
-
-    def as_asked(stored: Baseline) -> Baseline:
-        chosen = stored.strict if strict is None else strict
-        return replace(stored, tolerances={**stored.tolerances, **tolerances}, strict=chosen)
-
-    rules = as_asked(accepted)
-    with Bench(options, WITHOUT, folder=rules.root) as bench:
+    """Build, measure and judge. Nothing is stored."""
+    top = top_of(baseline.root)
+    commit = None if against is None else git.commit(git.top_level(top), against)
+    with Bench(options, WITHOUT, folder=baseline.root) as bench, ExitStack() as stack:
         bench.doing("reading the traces")
         sources: list[TraceLike] = listed(traces)
-        selection = Selection(
-            rules, sources, parse_specs(allocators), bench.conditions, bool(options.get("device"))
-        )
-        rulings = _rulings(rules, selection, bench)
-    verdict = gate.verdict(rulings, updating=update)
-    if updated := update and verdict == "passed":
-        baselines.update(path, accepted, lambda now: gate.accept(as_asked(now), rulings))
-    return GateResult(rulings, verdict, updated, rules.strict)._reported(bench.report)
+        named = bool(options.get("device"))
+        selection = Selection(baseline, sources, parse_specs(allocators), bench.conditions, named)
+        specs, build, failure = selection.specs, baseline.build, ""
+        try:
+            if build:
+                bench.doing(f"building with {build}")
+            refused = stack.enter_context(built_for(specs, top, baseline.root, build))
+        except BuildFailed as error:
+            refused = dict.fromkeys(specs, failure := str(error))
+        stored = replace(baseline, entries={}) if commit else baseline
+        rulings = _rulings(stored, selection, bench, refused)
+        if commit and not failure:
+            own, timeout = is_allocbench(top, commit), options.get("timeout")
+            origin = Origin(top, baseline.root.resolve(), specs, build, timeout, own)
+            try:
+                rulings = judge_against(commit, origin, baseline, selection, bench.doing)
+            except BuildFailed as error:
+                failure = f"at {commit} {error}"
+    verdict = "broken" if failure else gate.verdict(rulings, updating)
+    return GateResult(rulings, verdict, False, baseline.strict, commit, failure)
 
 
-def _rulings(baseline: Baseline, selection: Selection, bench: Bench) -> list[gate.Ruling]:
+def store(path: Path, first: Baseline, rules: GateRules, result: GateResult) -> GateResult:
+    """Accept the rows into the file, which starts as `first` if there is none."""
+    baselines.update(path, first, lambda now: gate.accept(rules.over(now), result.rulings))
+    return replace(result, updated=True)
+
+
+def _rulings(
+    baseline: Baseline, selection: Selection, bench: Bench, refused: Mapping[Spec, str]
+) -> list[gate.Ruling]:
     try:
-        selection.measure(bench.executor, bench.doing)
+        selection.measure(bench.executor, bench.doing, refused)
     except KeyboardInterrupt:
         rulings = [gate.judge(baseline, *row) for row in selection.measured]
         message = f"interrupted after {len(rulings):,} of {len(selection.cells):,} rows"

@@ -19,12 +19,16 @@ from harness.engine.result import Result
 from harness.loading import exists
 from harness.system import git
 from harness.system.files import check_version, locked, write_text
+from harness.workflows.commits.pace import DEFAULT_TOLERANCE, SECONDS
+from harness.workflows.commits.site import library_of
 
 FORMAT_VERSION = 2
 DEFAULT_PATH = Path("results/baseline.json")
 LIVE = "peak_live_bytes"
 """The one metric that a row of an older baseline may lack."""
 METRICS = ("peak_reserved_bytes", "final_reserved_bytes", "device_allocs", "device_frees", LIVE)
+ALL_METRICS = (*METRICS, SECONDS)
+"""Times are never stored, and are compared only between two commits in one run."""
 
 _VERSION_1_CONDITIONS = {"capacity", "flatten_images"}
 _REMEDY = "restore it from git, or delete it and run check --update"
@@ -48,11 +52,14 @@ class Entry:
     digest: str
     outcome: Outcome
     figures: Mapping[str, int]
+    """Those that are known."""
+    exact: bool = True
 
     @classmethod
     def of(cls, result: Result, digest: str) -> Self:
-        names = METRICS if result.outcome == "ok" else ()
-        return cls(digest, result.outcome, {name: getattr(result, name) for name in names})
+        figures = {name: getattr(result, name) for name in METRICS if result.outcome == "ok"}
+        known = {name: value for name, value in figures.items() if value is not None}
+        return cls(digest, result.outcome, known, result.exact)
 
 
 @dataclass(frozen=True)
@@ -62,6 +69,8 @@ class Baseline:
     tolerances: Mapping[str, str] = field(default_factory=dict)
     strict: bool = False
     """Whether a trace whose content changed is compared like any other."""
+    build: str = ""
+    """A shell command, to be run at the top of the checkout before measuring."""
 
 
 def allowance(tolerance: str, accepted: int) -> Fraction:
@@ -74,6 +83,11 @@ def allowance(tolerance: str, accepted: int) -> Fraction:
     raise InputError(f"{tolerance!r} is not a percentage; write it like 2%")
 
 
+def time_limit(tolerances: Mapping[str, str]) -> float:
+    """The greatest ratio of two times that is let through."""
+    return float(1 + allowance(tolerances.get(SECONDS, DEFAULT_TOLERANCE), 1))
+
+
 def parse_tolerances(given: Mapping[str, object] | str | Iterable[str]) -> dict[str, str]:
     """From amounts by metric, or from texts such as `device_allocs=3`."""
     if isinstance(given, Mapping):
@@ -81,10 +95,13 @@ def parse_tolerances(given: Mapping[str, object] | str | Iterable[str]) -> dict[
     tolerances = {}
     for setting in [given] if isinstance(given, str) else given:
         metric, equals, amount = (part.strip() for part in setting.partition("="))
-        if not equals and metric not in METRICS:
+        if not equals and metric not in ALL_METRICS:
             raise InputError(f"tolerance {setting!r} names no metric; write {METRICS[0]}={setting}")
-        if metric not in METRICS:
-            raise InputError(f"tolerance for unknown metric {metric!r}; {suggest(metric, METRICS)}")
+        if metric not in ALL_METRICS:
+            remedy = suggest(metric, ALL_METRICS)
+            raise InputError(f"tolerance for unknown metric {metric!r}; {remedy}")
+        if metric == SECONDS and not amount.endswith("%"):
+            raise InputError(f"tolerance for seconds: {amount!r} is no percentage; write it as 20%")
         with at(f"tolerance for {metric}"):
             allowance(amount, 0)
         tolerances[metric] = amount
@@ -110,6 +127,7 @@ class _File(msgspec.Struct):
     tolerances: dict[str, str | int]
     rows: list[dict[str, Any]]
     strict: bool = False
+    build: str = ""
 
 
 class _Row(msgspec.Struct):
@@ -119,6 +137,7 @@ class _Row(msgspec.Struct):
     outcome: Outcome
     cold: bool = False
     device: str = "sim"
+    exact: bool = True
 
 
 _Figures = dict[str, Annotated[int, msgspec.Meta(ge=0)]]
@@ -149,24 +168,29 @@ def read(path: Path) -> Baseline:
             raise InputError(f"{path}: row {number} is repeated; keep one")
     with at(path):
         tolerances = parse_tolerances(file.tolerances)
-    root = _find_root((path.parent / file.root).resolve(), entries)
-    return Baseline(root, entries, tolerances, file.strict)
+    root = _find_root((path.parent / file.root).resolve(), entries, path)
+    return Baseline(root, entries, tolerances, file.strict, file.build)
 
 
 def _parse_row(fields: dict[str, Any]) -> tuple[RowKey, Entry]:
     row = msgspec.convert(fields, _Row)
     conditions = Conditions.parse(**{name: fields[name] for name in DEFINING if name in fields})
-    names = [name for name in METRICS if name != LIVE or name in fields]
+    required = [name for name in METRICS if name != LIVE and row.exact]
+    # A null is a figure that the policy does not show; a required key that is missing is damage.
+    names = [n for n in METRICS if (fields[n] is not None if n in fields else n in required)]
     figures = {name: fields.get(name) for name in names if row.outcome == "ok"}
-    entry = Entry(row.digest, row.outcome, msgspec.convert(figures, _Figures))
+    entry = Entry(row.digest, row.outcome, msgspec.convert(figures, _Figures), row.exact)
     return RowKey(row.trace, row.allocator, conditions), entry
 
 
-def _find_root(recorded: Path, cells: Collection[RowKey]) -> Path:
+def _find_root(recorded: Path, cells: Collection[RowKey], path: Path) -> Path:
     """A baseline may have been copied out of its project, say from another branch."""
-    files = [file for cell in cells if (file := Spec.parse(cell.allocator).file)]
+    specs = [Spec.parse(cell.allocator) for cell in cells]
 
     def holds_all(root: Path) -> bool:
+        # A library may not be built yet, so something else must show that this is a project.
+        project = (root / ".git").exists() or path.resolve() == root / DEFAULT_PATH
+        files = [s.file for s in specs if s.file and not (project and library_of(s, root))]
         traces = all(exists(cell.trace, root) for cell in cells)
         return root.is_dir() and traces and all((root / file).exists() for file in files)
 
@@ -189,7 +213,7 @@ def _write(path: Path, baseline: Baseline) -> None:
     """Sorted, with nothing that varies between runs, so that a diff shows only what moved."""
     rows = [
         {"trace": cell.trace, "allocator": cell.allocator, **cell.conditions.defining}
-        | {"outcome": entry.outcome, **entry.figures, "digest": entry.digest}
+        | {"outcome": entry.outcome, **_stored_figures(entry), "digest": entry.digest}
         for cell, entry in sorted(
             baseline.entries.items(), key=lambda item: (item[0][:2], str(item[0]))
         )
@@ -198,6 +222,7 @@ def _write(path: Path, baseline: Baseline) -> None:
         "format_version": _least_version(baseline),
         "root": Path(os.path.relpath(baseline.root, path.resolve().parent)).as_posix(),
         **({"strict": True} if baseline.strict else {}),
+        **({"build": baseline.build} if baseline.build else {}),
         "tolerances": dict(sorted(baseline.tolerances.items())),
     }
     settings = "".join(f'  "{key}": {json.dumps(value)},\n' for key, value in head.items())
@@ -205,8 +230,19 @@ def _write(path: Path, baseline: Baseline) -> None:
     write_text(path, f'{{\n{settings}  "rows": [\n{lines}\n  ]\n}}\n')
 
 
+def _stored_figures(entry: Entry) -> Mapping[str, object]:
+    if not entry.exact:
+        return {"exact": False, **entry.figures}
+    names = [name for name in METRICS if name != LIVE or name in entry.figures]
+    return {name: entry.figures.get(name) for name in names if entry.outcome == "ok"}
+
+
 def _least_version(baseline: Baseline) -> int:
     """An older allocbench refuses what it would misread, and can go on reading the rest."""
     conditions = {name for cell in baseline.entries for name in cell.conditions.defining}
-    plain = conditions <= _VERSION_1_CONDITIONS and LIVE not in baseline.tolerances
-    return 1 if plain and not baseline.strict else FORMAT_VERSION
+    plain = (
+        conditions <= _VERSION_1_CONDITIONS
+        and not baseline.tolerances.keys() & {LIVE, SECONDS}
+        and all(entry.exact for entry in baseline.entries.values())
+    )
+    return 1 if plain and not (baseline.strict or baseline.build) else FORMAT_VERSION

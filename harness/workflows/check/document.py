@@ -7,8 +7,10 @@ from typing import get_args
 from harness.report import cells, text
 from harness.report.cells import Cell, Unit
 from harness.report.document import Document, Sentence, Table, Tone, sentences
+from harness.system import git
 from harness.workflows.check.baseline import LIVE
 from harness.workflows.check.gate import Change, RowStatus, Ruling, Verdict
+from harness.workflows.commits.pace import SECONDS
 from harness.workflows.wording import who_grew
 
 _PEAK, _MOST_CAUSES = "peak_reserved_bytes", 10
@@ -21,11 +23,30 @@ _HEADLINES = {
 }
 
 
-def gate_document(rulings: Sequence[Ruling], verdict: Verdict, updated: bool) -> Document:
+def gate_document(
+    rulings: Sequence[Ruling], verdict: Verdict, updated: bool, against: git.Commit | None = None
+) -> Document:
     headline = Sentence(_headline(rulings, verdict, updated), Tone.STRONG)
     table = _changes([ruling for ruling in rulings if not (updated and ruling.status == "new")])
-    findings = [headline, *sentences(_advice(rulings, verdict, updated))]
-    return Document("memory check", findings, [table] if table.rows else [])
+    notes = _notes(rulings)
+    if against:
+        notes = [_compared_with(against, rulings), *notes]
+    if not updated and verdict not in ("broken", "interrupted"):
+        notes += _advice(rulings, verdict, stored=against is None)
+    return Document("memory check", [headline, *sentences(notes)], [table] if table.rows else [])
+
+
+def unbuilt_document(failure: str) -> Document:
+    headline = Sentence("Memory check failed: the project does not build.", Tone.STRONG)
+    return Document("memory check", [headline, Sentence(f"{failure}; mend that, or --build.")], [])
+
+
+def _compared_with(commit: git.Commit, rulings: Sequence[Ruling]) -> str:
+    ratios = [ruling.pace.ratio for ruling in rulings if ruling.pace]
+    if not ratios:
+        return f"Compared with {commit}. No row was timed."
+    span = " to ".join(dict.fromkeys(f"{ratio:.2f}" for ratio in (min(ratios), max(ratios))))
+    return f"Compared with {commit}. Timed {text.plural(len(ratios), 'row')}: {span} times as long."
 
 
 def _headline(rulings: Sequence[Ruling], verdict: Verdict, updated: bool) -> str:
@@ -43,24 +64,33 @@ def _headline(rulings: Sequence[Ruling], verdict: Verdict, updated: bool) -> str
     return f"{opening} ({tally}). {text.plural(left_out, 'row')} {verb} not compared."
 
 
-def _advice(rulings: Sequence[Ruling], verdict: Verdict, updated: bool) -> list[str]:
-    statuses = {ruling.status for ruling in rulings}
-    notes = [
-        f"{ruling.cell.trace} through {ruling.cell.allocator}: {cause}"
-        for ruling in rulings
-        if ruling.status in ("broken", "regressed", "trace changed") and (cause := _cause(ruling))
-    ]
+def _notes(rulings: Sequence[Ruling]) -> list[str]:
+    notes = []
+    for ruling in sorted(rulings, key=lambda ruling: ruling.status not in ("broken", "regressed")):
+        said = [ruling.note]
+        if ruling.status in ("broken", "regressed", "trace changed"):
+            said.insert(0, _cause(ruling))
+        if ruling.pace and (ruling.pace.trend == "slower" or not ruling.pace.settled):
+            said.append(f"it takes {ruling.pace}.")
+        cell = ruling.cell
+        notes += [f"{cell.trace} through {cell.allocator}: {each}" for each in said if each]
     if len(notes) > _MOST_CAUSES:
         notes[_MOST_CAUSES:] = [f"The table has {len(notes) - _MOST_CAUSES:,} more such rows."]
-    if updated or verdict in ("broken", "interrupted"):
-        return notes
+    return notes
+
+
+def _advice(rulings: Sequence[Ruling], verdict: Verdict, stored: bool) -> list[str]:
+    statuses = {ruling.status for ruling in rulings}
+    notes = []
     if "trace changed" in statuses:
         notes.append("A trace's content changed, so its rows were not compared; --strict does.")
+    if not stored:
+        return notes
     if "regressed" in statuses:
         notes.append("If this is intended, accept it: run the same command with --update.")
     elif statuses & {"improved", "new", "trace changed"}:
         notes.append("To keep these figures, run the same command with --update.")
-    elif verdict == "nothing measured":
+    elif verdict == "nothing measured" and "no tolerance" not in statuses:
         notes.append("Name traces and policies that the baseline lists, or add some with --update.")
     return notes
 
@@ -70,7 +100,9 @@ def _cause(ruling: Ruling) -> str:
     if ruling.result.outcome != "ok" or ruling.accepted is None:
         return ruling.result.message
     old, new = ruling.accepted.figures, ruling.entry.figures
-    if _PEAK not in old or (growth := new[_PEAK] - old[_PEAK]) <= 0:
+    if _PEAK not in old or _PEAK not in new or (growth := new[_PEAK] - old[_PEAK]) <= 0:
+        return ""
+    if not (ruling.result.exact or any(c.metric == _PEAK for c in ruling.changes)):
         return ""
     if not ruling.trace_changed:
         return f"the trace is the same, so the allocator grew, by {text.size(growth)}."
@@ -95,12 +127,14 @@ def _uncompared(ruling: Ruling) -> list[Change]:
     if not after.figures or (before and not before.figures):
         return [Change("outcome", before.outcome if before else "", after.outcome, status)]
     old = before.figures if before else {}
-    moved = [name for name in old if old[name] != after.figures[name]] or [_PEAK]
+    moved = [name for name in old if old[name] != after.figures.get(name, old[name])] or [_PEAK]
     return [Change(name, old.get(name, ""), after.figures[name], status) for name in moved]
 
 
 def _movement(change: Change) -> Sequence[Cell]:
     metric, before, after, _ = change
     if isinstance(before, str) or isinstance(after, str):
-        return str(before), after if isinstance(after, str) else cells.count(after), ""
+        return str(before), after if isinstance(after, str) else cells.count(int(after)), ""
+    if metric == SECONDS:
+        return cells.movement(before, after, Unit.SECONDS)
     return cells.movement(before, after, Unit.BYTES if metric.endswith("_bytes") else Unit.COUNT)

@@ -1,23 +1,31 @@
 """Judges measured rows against a baseline."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from harness.engine.conditions import DEFINING
 from harness.engine.result import Result
-from harness.workflows.check.baseline import Baseline, Entry, RowKey, allowance
+from harness.workflows.check.baseline import LIVE, Baseline, Entry, RowKey, allowance
+from harness.workflows.commits.pace import SECONDS, Pace
 
 RowStatus = Literal[
-    "broken", "regressed", "trace changed", "new", "improved", "tolerated", "unchanged"
+    "broken",
+    "regressed",
+    "trace changed",
+    "new",
+    "no tolerance",
+    "improved",
+    "tolerated",
+    "unchanged",
 ]
 Verdict = Literal["broken", "regressed", "nothing measured", "interrupted", "passed"]
 
 
 class Change(NamedTuple):
     metric: str
-    before: int | str
-    after: int | str
+    before: float | str
+    after: float | str
     status: RowStatus
 
 
@@ -29,10 +37,13 @@ class Ruling:
     accepted: Entry | None
     status: RowStatus
     changes: tuple[Change, ...] = ()
+    pace: Pace | None = None
+    note: str = ""
+    """What of the row was not compared, and why."""
 
     @property
     def compared(self) -> bool:
-        return self.status not in ("new", "trace changed")
+        return self.status not in ("new", "trace changed", "no tolerance")
 
     @property
     def trace_changed(self) -> bool:
@@ -50,6 +61,8 @@ class Ruling:
             "status": self.status,
             "changes": changes,
             **conditions,  # any others come last, so that the CSV's columns keep their places
+            "note": self.note,
+            "time": self.pace and asdict(self.pace),
         }
 
 
@@ -59,16 +72,53 @@ def judge(baseline: Baseline, cell: RowKey, result: Result, digest: str) -> Ruli
     if after.outcome in ("invalid", "error"):
         change = Change("outcome", before.outcome if before else "", after.outcome, "broken")
         return replace(ruling, status="broken", changes=(change,))
+    if before is None:
+        ruling = _noting(ruling, _without_tolerance(baseline, after, after))
     if before is None or (ruling.trace_changed and not baseline.strict):
         return replace(ruling, status="trace changed" if before else "new")
-    changes = _changes(baseline, before, after)
+    loose = _without_tolerance(baseline, before, after)
+    ruling = _with_changes(ruling, _changes(baseline, before, after, loose))
+    if loose and ruling.status != "regressed" and before.figures.keys() <= {LIVE, *loose}:
+        ruling = replace(ruling, status="no tolerance", changes=())
+    return _noting(ruling, loose)
+
+
+def _noting(ruling: Ruling, loose: Sequence[str]) -> Ruling:
+    if not loose:
+        return ruling
+    note = (
+        f"it is measured and not exact, so {' and '.join(loose)} cannot be compared "
+        f"without a tolerance; give one such as --tolerance {loose[0]}=5%"
+    )
+    return replace(ruling, note=note)
+
+
+def timed(ruling: Ruling, pace: Pace) -> Ruling:
+    """A slowdown fails even a row whose other figures could not be compared."""
+    ruling = replace(ruling, pace=pace)
+    if pace.trend == "level" or (pace.trend == "faster" and not ruling.compared):
+        return ruling
+    status: RowStatus = "regressed" if pace.trend == "slower" else "improved"
+    change = Change(SECONDS, pace.before, pace.before * pace.ratio, status)
+    return _with_changes(ruling, [*ruling.changes, change])
+
+
+def _with_changes(ruling: Ruling, changes: Sequence[Change]) -> Ruling:
     found = {change.status for change in changes}
     worst_first: tuple[RowStatus, ...] = ("regressed", "improved", "tolerated")
     status = next((status for status in worst_first if status in found), ruling.status)
     return replace(ruling, status=status, changes=tuple(changes))
 
 
-def _changes(baseline: Baseline, before: Entry, after: Entry) -> list[Change]:
+def _without_tolerance(baseline: Baseline, before: Entry, after: Entry) -> list[str]:
+    """The figures that vary from run to run, with nothing to say by how much they may."""
+    if after.exact:
+        return []
+    shared = (name for name in before.figures if name in after.figures and name != LIVE)
+    return [name for name in shared if name not in baseline.tolerances]
+
+
+def _changes(baseline: Baseline, before: Entry, after: Entry, loose: Sequence[str]) -> list[Change]:
     status: RowStatus
     if before.outcome != after.outcome:
         status = "improved" if after.outcome == "ok" else "tolerated"
@@ -76,12 +126,12 @@ def _changes(baseline: Baseline, before: Entry, after: Entry) -> list[Change]:
         return [Change("outcome", before.outcome, after.outcome, status)]
     changes = []
     for metric, old in before.figures.items():
-        new = after.figures[metric]
-        if new != old:
+        new = after.figures.get(metric, old)
+        if new != old and metric not in loose:
             allowed = allowance(baseline.tolerances.get(metric, "0"), old)
-            status = (
-                "improved" if new < old else "tolerated" if new - old <= allowed else "regressed"
-            )
+            noise = 0 if after.exact or metric == LIVE else allowed
+            status = "tolerated" if new - old <= allowed else "regressed"
+            status = "improved" if old - new > noise else status
             changes.append(Change(metric, old, new, status))
     return changes
 

@@ -1,7 +1,7 @@
 """Which rows a run of the gate measures, and their measurement."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +9,7 @@ from pathlib import Path
 from allocators.errors import InputError
 from allocators.specs.spec import Spec
 from harness.engine.conditions import Conditions
-from harness.engine.job import Job
+from harness.engine.job import Job, bare_row
 from harness.engine.matrix import REFERENCE_POLICIES
 from harness.engine.result import Result
 from harness.execution.executor import Executor
@@ -37,6 +37,7 @@ class Selection:
             raise InputError("a baseline holds a device's name; give one such as opencl")
         self._root, self._conditions = baseline.root, conditions
         self._traces: dict[str, Trace] = {}
+        self._prepared: dict[tuple[str, Conditions], Trace] = {}
         # An empty folder selects nothing, which the gate reports in its own way.
         for trace in map(self._rename, load_all(sources, conditions.dims, skip_empty=True)):
             first = self._traces.setdefault(trace.name, trace)
@@ -85,24 +86,36 @@ class Selection:
         """Each finished cell with its row and its trace's digest."""
         return [self._finished[index] for index in sorted(self._finished)]
 
-    def measure(self, executor: Executor, doing: Progress) -> None:
-        for name in dict.fromkeys(cell.trace for cell in self.cells):
-            if name not in self._traces:
-                self._traces[name] = load_listed(name, self._root)
+    @property
+    def specs(self) -> tuple[Spec, ...]:
+        return tuple(dict.fromkeys(Spec.parse(cell.allocator) for cell in self.cells))
+
+    def measure(self, executor: Executor, doing: Progress, refused: Mapping[Spec, str]) -> None:
+        """The rows of a `refused` policy are errors, with the message given for it."""
+        jobs = [self.job(cell) for cell in self.cells]
         digests = {name: digest(trace) for name, trace in self._traces.items()}
-        for index, row in executor.run(list(self._jobs())):
+
+        def finish(index: int, row: Result) -> None:
             cell = self.cells[index]
             self._finished[index] = cell, row, digests[cell.trace]
             count = f"[{len(self._finished)}/{len(self.cells)}]"
             doing(f"{count} replayed {cell.trace} through {cell.allocator}")
 
-    def _jobs(self) -> Iterator[Job]:
-        prepared: dict[tuple[str, Conditions], Trace] = {}
-        for name, spec, conditions in self.cells:
-            if (name, conditions) not in prepared:
-                prepared[name, conditions] = conditions.prepare(self._traces[name])
-            guarded = replace(conditions, budget=self._conditions.budget)
-            yield Job(prepared[name, conditions], Spec.parse(spec), guarded)
+        allowed = [index for index, job in enumerate(jobs) if job.spec not in refused]
+        for index, job in enumerate(jobs):
+            if job.spec in refused:
+                finish(index, bare_row(job, "error", refused[job.spec]))
+        for number, row in executor.run([jobs[index] for index in allowed]):
+            finish(allowed[number], row)
+
+    def job(self, cell: RowKey) -> Job:
+        name, spec, conditions = cell
+        if name not in self._traces:
+            self._traces[name] = load_listed(name, self._root)
+        if (name, conditions) not in self._prepared:
+            self._prepared[name, conditions] = conditions.prepare(self._traces[name])
+        guarded = replace(conditions, budget=self._conditions.budget)
+        return Job(self._prepared[name, conditions], Spec.parse(spec), guarded)
 
 
 def load_listed(name: str, root: Path) -> Trace:

@@ -1,17 +1,24 @@
 """`history`: the regressions and improvements in asv's results."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.report.document import Document, Medium
 from harness.workflows.answer import Answer, Place, Record, check_report
+from harness.workflows.check import baseline as baselines
 from harness.workflows.history import document as wording
-from harness.workflows.history.frame import load_history
-from harness.workflows.history.steps import Step, find_steps
+from harness.workflows.history.frame import read_frame
+from harness.workflows.history.paired import read_pairs
+from harness.workflows.history.project import Project
+from harness.workflows.history.steps import RESIDENT, Step, find_steps
 
 if TYPE_CHECKING:
     import pandas as pd
+
+log = logging.getLogger("allocbench")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -45,5 +52,20 @@ def history(
 ) -> History:
     """Every machine's results in a repository, or one machine's."""
     check_report(report)
-    frame = load_history(repo, machine, branch=branch)
-    return History(frame, find_steps(frame))._reported(report)
+    project = Project.find(Path(repo), branch)
+    frame = read_frame(project, machine)
+    return History(frame, steps_in(project, frame))._reported(report)
+
+
+def steps_in(project: Project, frame: "pd.DataFrame") -> list[Step]:
+    """With the times that were compared side by side, and the baseline's tolerance for noise."""
+    tolerance, path = None, project.root / baselines.DEFAULT_PATH
+    if (frame["metric"] == RESIDENT).any():
+        if path.exists():
+            tolerance = baselines.read(path).tolerances.get("peak_reserved_bytes")
+        if tolerance is None:
+            log.warning(
+                "resident bytes vary from run to run, so they are not compared; "
+                "run allocbench check --update --tolerance peak_reserved_bytes=5%"
+            )
+    return find_steps(frame, read_pairs(project.results_dir), tolerance)

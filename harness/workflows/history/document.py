@@ -103,7 +103,9 @@ def history_document(frame: "pd.DataFrame", steps: Sequence[Step], medium: Mediu
     )
     note = (
         "Any change in bytes or device calls is a step. A time makes one only if asv's step "
-        "detection finds it, it is large, and the machine's own speed does not explain it."
+        "detection finds it, it is large, and the machine's own speed does not explain it. "
+        "A compiled policy is timed beside the commit before instead, and a real malloc's "
+        "resident bytes make a step only beyond the baseline's tolerance."
     )
     parts.append(Section("Each metric across commits", pictures, note=axes))
     return Document("history", findings, parts, [note])

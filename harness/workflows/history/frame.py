@@ -26,7 +26,10 @@ def load_history(
     repo: str | os.PathLike[str] = ".", machine: str | None = None, *, branch: str | None = None
 ) -> "pd.DataFrame":
     """One row for each machine, commit, benchmark and parameter, oldest commit first."""
-    project = Project.find(Path(repo), branch)
+    return read_frame(Project.find(Path(repo), branch), machine)
+
+
+def read_frame(project: Project, machine: str | None) -> "pd.DataFrame":
     runs, _ = read_runs(project.results_dir)
     if not runs:
         raise InputError(f"{project.results_dir}: no results; run allocbench nightly first")

@@ -6,10 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from harness.workflows.check.baseline import allowance
+from harness.workflows.history.paired import Pairs
+
 if TYPE_CHECKING:
     import pandas as pd
 
 REFERENCE = "reference_seconds"
+RESIDENT = "resident_bytes"
 
 _TIME_FACTOR, _LONE_TIME_FACTOR, _LEAST_BEFORE = 1.3, 3.0, 3
 
@@ -36,8 +40,14 @@ class Step:
         return self.after > self.before
 
 
-def find_steps(frame: "pd.DataFrame") -> list[Step]:
-    """Newest first. A new version of a benchmark starts a new series."""
+def find_steps(
+    frame: "pd.DataFrame", pairs: Pairs | None = None, tolerance: str | None = None
+) -> list[Step]:
+    """Newest first. A new version of a benchmark starts a new series.
+
+    Where a time is among the `pairs`, that alone decides. `tolerance` is for resident bytes.
+    """
+    pairs = pairs or {}
     rows: list[Any] = list(frame[frame["status"] == "ok"].itertuples())
     series: dict[tuple[str, ...], list[Any]] = {}
     speeds: dict[tuple[str, str], dict[str, float]] = {}
@@ -54,20 +64,47 @@ def find_steps(frame: "pd.DataFrame") -> list[Step]:
         known = speeds.get((row.machine, row.commit), {"": 1.0})
         return known.get(row.group) or statistics.median(known.values())
 
+    positions = {row.commit: row.position for row in rows}
     steps = []
     for points in series.values():
         values = [point.value for point in points]
+        paired = [pairs.get((p.machine, p.commit, p.benchmark, p.params)) for p in points]
         if points[0].unit == "seconds":
             found = _time_steps(values, [reference(point) for point in points])
+        elif points[0].metric == RESIDENT:
+            found = _tolerant_steps(values, tolerance)
         else:
             found = _exact_steps(values)
         for index, before, after in found:
-            at, previous = points[index], points[index - 1]
-            where = (at.machine, int(at.position), at.commit, at.subject, previous.commit)
-            between = max(int(at.position - previous.position) - 1, 0)
-            what = (at.benchmark, at.group, at.metric, at.params, at.unit)
-            steps.append(Step(*where, between, *what, before, after))
+            if not paired[index]:
+                previous = points[index - 1]
+                steps.append(
+                    _step(points[index], previous.commit, previous.position, before, after)
+                )
+        for at, pair in zip(points, paired, strict=True):
+            if pair and pair.pace.trend != "level":
+                place = positions.get(pair.previous_commit, at.position)
+                times = pair.pace.before, pair.pace.before * pair.pace.ratio
+                steps.append(_step(at, pair.previous_commit, place, *times))
     return sorted(steps, key=lambda step: -step.position)
+
+
+def _step(at: Any, previous: str, previous_position: int, before: float, after: float) -> Step:
+    where = (at.machine, int(at.position), at.commit, at.subject, previous)
+    between = max(int(at.position - previous_position) - 1, 0)
+    what = (at.benchmark, at.group, at.metric, at.params, at.unit)
+    return Step(*where, between, *what, before, after)
+
+
+def _tolerant_steps(
+    values: Sequence[float], tolerance: str | None
+) -> Iterator[tuple[int, float, float]]:
+    """Each value is held to the last step's, so that a slow creep makes a step in the end."""
+    level = int(values[0])
+    for index, value in enumerate(map(int, values)):
+        if tolerance is not None and abs(value - level) > allowance(tolerance, level):
+            yield index, level, value
+            level = value
 
 
 def _exact_steps(values: Sequence[float]) -> Iterator[tuple[int, float, float]]:

@@ -8,12 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
+from allocators.errors import InputError
+from harness import corpus
 from harness.report.document import Copyable, Document, Lines, Medium, Sentence
 from harness.system import git
 from harness.workflows import check
 from harness.workflows.answer import Answer, Place, Record
 from harness.workflows.bench import Bench, Options, Specs, Traces, listed
 from harness.workflows.check import baseline as baselines
+from harness.workflows.check import gate
 from harness.workflows.init.scaffolding import scaffold
 from harness.workflows.status import Status
 
@@ -65,6 +68,8 @@ def init(
     *,
     repo: Place = ".",
     strict: bool | None = None,
+    build: str | None = None,
+    tolerance: check.Tolerances | None = None,
     **options: Unpack[Options],
 ) -> Setup:
     """Measure the traces and policies for a first baseline, and write what else is missing.
@@ -75,18 +80,32 @@ def init(
     with Bench(options, WITHOUT) as bench:
         conditions = bench.conditions
     path = root / baselines.DEFAULT_PATH
+    tolerances = baselines.parse_tolerances(tolerance or ())
     if new := not path.exists():
-        first = check.run_gate(
-            path, root, traces, allocators, True, None, strict is not False, options
-        )
-        if not first.updated:
+        rules = check.GateRules(tolerances, strict is not False, build)
+        empty = rules.over(baselines.Baseline(root))
+        traces = listed(traces) or corpus.REPRESENTATIVE
+        first = check.run_gate(empty, traces, allocators, options, updating=True)
+        if first.verdict != "passed":
             return Setup(root, {}, first)
+        _refuse_ungated(gate.accept(empty, first.rulings), first)
+        check.store(path, empty, rules, first)
     elif (
         listed(traces)
         or listed(allocators)
         or conditions.defining
         or conditions.dims
         or strict is not None
+        or build is not None
+        or tolerances
     ):
         log.warning("there is a baseline already; add to it with allocbench check ... --update")
     return Setup(root, {path: new} | scaffold(root))
+
+
+def _refuse_ungated(baseline: baselines.Baseline, first: check.GateResult) -> None:
+    """A row that no later run could compare would only look guarded."""
+    for ruling in first.rulings:
+        again = gate.judge(baseline, ruling.cell, ruling.result, ruling.entry.digest)
+        if not again.compared:
+            raise InputError(f"{ruling.cell}: {again.note}")

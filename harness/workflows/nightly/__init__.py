@@ -11,16 +11,19 @@ from harness.report.document import Document, Medium, Sentence, titled
 from harness.system import git
 from harness.workflows.answer import Answer, Place, Record, check_report
 from harness.workflows.bench import Progress, quiet
-from harness.workflows.history import History
+from harness.workflows.history import History, steps_in
 from harness.workflows.history import document as wording
 from harness.workflows.history.frame import to_frame
 from harness.workflows.history.project import Project
-from harness.workflows.history.steps import Step, find_steps
+from harness.workflows.history.steps import Step
 from harness.workflows.nightly import asv_runs, disk
 from harness.workflows.nightly.night import Night
 from harness.workflows.status import Interrupted, Status
 
-NO_VALUES = "no benchmark has a value on any commit; commit the policies that the baseline lists"
+NO_VALUES = (
+    "no benchmark has a value on any commit; commit the policies that the baseline lists, "
+    "or store their build with allocbench check --update --build COMMAND"
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -105,7 +108,7 @@ def tonight(
                 message = "interrupted; the finished commits are kept, and the next run carries on"
                 raise Interrupted(message) from None
             frame = to_frame(project, night.runs())
-            steps = find_steps(frame)
+            steps = steps_in(project, frame)
             if len(frame):
                 page = History(frame, steps).report(report or night.scratch / "report")
                 doing(f"report: {page}")

@@ -4,20 +4,23 @@ import logging
 import re
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from allocators.errors import InputError, at
+from allocators.specs.spec import Spec
 from harness.history.suite import REASONS_VARIABLE
 from harness.system import git
 from harness.system.files import write_text
 from harness.workflows.check import baseline as baselines
 from harness.workflows.check.selection import load_listed
+from harness.workflows.history.paired import write_pairs
 from harness.workflows.history.project import Project
 from harness.workflows.history.results import Run, read_runs
 from harness.workflows.history.steps import Step
 from harness.workflows.init.scaffolding import PLUGIN
 from harness.workflows.nightly import asv_runs, coverage, devices, disk, failures
+from harness.workflows.nightly.pairing import Pairing
 from harness.workflows.nightly.suite import DEVICE_VARIABLE, TIMEOUT_VARIABLE
 from harness.workflows.nightly.untold import Untold
 
@@ -92,6 +95,7 @@ class Night:
         """Oldest first. Returns a sentence for each failure that no run has shown yet."""
         asv_runs.register_machine(self.machine)
         self._check_inputs(traces=bool(commits))
+        pairing = self._pairing(timeout) if commits else None
         if self._device:
             doing(f"measuring on {self._device}, under the label {self.machine}")
         staging = self.scratch / "staging"
@@ -101,21 +105,27 @@ class Night:
         line = self._project.commits()
         own = [run for run in self.runs() if run.machine == self.machine]
         places = {commit.hash: place for place, commit in enumerate(line)}
-        for number, commit in enumerate(commits, start=1):
-            doing(f"[{number}/{len(commits)}] measuring {commit}")
-            earlier = [r for r in own if places.get(r.commit, len(line)) < places[commit.hash]]
-            earlier.sort(key=lambda run: places[run.commit])
-            staging.mkdir()
-            try:
-                new = self._measure_one(commit, earlier, timeout, staging)
-            finally:
-                shutil.rmtree(staging, ignore_errors=True)
-            own = [run for run in own if run.commit != commit.hash] + new
+        with pairing.running() if pairing else nullcontext():
+            for number, commit in enumerate(commits, start=1):
+                doing(f"[{number}/{len(commits)}] measuring {commit}")
+                earlier = [r for r in own if places.get(r.commit, len(line)) < places[commit.hash]]
+                earlier.sort(key=lambda run: places[run.commit])
+                staging.mkdir()
+                try:
+                    new = self._measure_one(commit, earlier, timeout, staging, pairing)
+                finally:
+                    shutil.rmtree(staging, ignore_errors=True)
+                own = [run for run in own if run.commit != commit.hash] + new
         coverage.warn_of_skipped(line[-1], own)
         return self._untold.sentences()
 
     def _measure_one(
-        self, commit: git.Commit, earlier: Sequence[Run], timeout: float | None, staging: Path
+        self,
+        commit: git.Commit,
+        earlier: Sequence[Run],
+        timeout: float | None,
+        staging: Path,
+        pairing: Pairing | None,
     ) -> list[Run]:
         output, reasons = self.scratch / "logs" / f"{commit.hash[:8]}.log", staging / "reasons.txt"
         variables = {
@@ -136,16 +146,32 @@ class Night:
         found = failures.describe(commit, runs, lost, failures.read_reasons(reasons), output)
         # Before the result, after which the commit is not looked at again.
         self._untold.set(commit.hash, [f"{sentence}; see {shown}" for sentence in found])
+        if pairing:
+            write_pairs(self._folder, commit.hash, pairing.pairs(commit, runs, earlier))
         if runs:
             asv_runs.keep(self._project, commit.hash, staging)
         return runs
 
+    def _baseline(self) -> baselines.Baseline | None:
+        """None unless the suite is made from one."""
+        path = self._project.root / baselines.DEFAULT_PATH
+        if PLUGIN not in self._project.config().plugins or not path.exists():
+            return None
+        return baselines.read(path)
+
+    def _pairing(self, timeout: float | None) -> Pairing | None:
+        if (baseline := self._baseline()) is None:
+            return None
+        rows = baseline.entries.items()
+        if any(Spec.parse(cell.allocator).compiled or not entry.exact for cell, entry in rows):
+            return Pairing(baseline, self._device, timeout)
+        return None
+
     def _check_inputs(self, traces: bool) -> None:
         """Every commit is measured on today's baseline, so a fault in it is no commit's fault."""
         path = self._project.root / baselines.DEFAULT_PATH
-        if PLUGIN not in self._project.config().plugins or not path.exists():
+        if (baseline := self._baseline()) is None:
             return
-        baseline = baselines.read(path)
         served = [cell for cell, entry in baseline.entries.items() if entry.outcome == "ok"]
         if not self._device:
             for device in dict.fromkeys(str(cell.conditions.device) for cell in served):

@@ -2,21 +2,23 @@
 
 import functools
 import os
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from allocators.errors import InputError
 from allocators.specs.spec import Spec
 from harness.engine.conditions import Conditions
-from harness.engine.job import Job
+from harness.engine.job import Job, bare_row
 from harness.engine.result import Result
-from harness.execution.checkout import Checkout
-from harness.execution.executor import Executor
 from harness.history.suite import Workload, benchmarks
+from harness.system.builds import BuildFailed
 from harness.traces.digest import digest
 from harness.traces.trace import Trace
 from harness.workflows.check import baseline as baselines
 from harness.workflows.check.selection import load_listed
+from harness.workflows.commits.site import Origin, Site, StaleLibrary
 from harness.workflows.nightly import devices
 
 TIMEOUT_VARIABLE = "ALLOCBENCH_TIMEOUT"
@@ -24,41 +26,82 @@ DEVICE_VARIABLE = "ALLOCBENCH_DEVICE"
 """They carry `nightly --timeout` and `--device` through asv."""
 
 
-def from_baseline(path: Path) -> dict[str, type]:
-    baseline = baselines.read(path)
-    commit = Path(os.environ.get("ASV_BUILD_DIR", baseline.root))
-    timeout = float(os.environ.get(TIMEOUT_VARIABLE, 0)) or None
-    # Its child starts in the process that measures, and ends with it.
-    executor = Executor(timeout=timeout, folder=commit, checkout=Checkout(commit, baseline.root))
+class Tracked(NamedTuple):
+    """The rows that make one of asv's classes."""
 
-    device = os.environ.get(DEVICE_VARIABLE)
+    name: str
+    digest: str
+    specs: list[str]
+    trace: Trace
+    conditions: Conditions
+    exact: bool
 
-    groups: dict[tuple[str, Conditions], list[str]] = {}
+
+def tracked(baseline: baselines.Baseline, device: str | None) -> list[Tracked]:
+    groups: dict[tuple[str, Conditions, bool], list[str]] = {}
     for cell, entry in baseline.entries.items():
         if entry.outcome == "ok":
             # The machine's label names a device that serves every row, so the benchmarks do not.
             conditions = replace(cell.conditions, device="sim") if device else cell.conditions
-            specs = groups.setdefault((cell.trace, conditions), [])
+            specs = groups.setdefault((cell.trace, conditions, entry.exact), [])
             if cell.allocator not in specs:
                 specs.append(cell.allocator)
-    workloads = []
-    for (name, conditions), specs in groups.items():
+    found = []
+    for (name, conditions, exact), specs in groups.items():
         trace = load_listed(name, baseline.root)
-        suffix = "".join(f"_{key}_{value}" for key, value in conditions.defining.items())
+        name += "".join(f"_{key}_{value}" for key, value in conditions.defining.items())
+        if not exact:
+            name += "_measured"
         if device:
             conditions = replace(conditions, device=device)
-        run = functools.partial(_replay, executor, conditions.prepare(trace), conditions)
-        workloads.append(Workload(name + suffix, digest(trace), specs, run))
+        prepared = conditions.prepare(trace)
+        found.append(Tracked(name, digest(trace), specs, prepared, conditions, exact))
+    return found
+
+
+def origin_of(baseline: baselines.Baseline, timeout: float | None) -> Origin:
+    served = (cell.allocator for cell, entry in baseline.entries.items() if entry.outcome == "ok")
+    specs = tuple(map(Spec.parse, dict.fromkeys(served)))
+    return Origin(baseline.root, baseline.root, specs, baseline.build, timeout)
+
+
+def from_baseline(path: Path) -> dict[str, type]:
+    baseline = baselines.read(path)
+    timeout = float(os.environ.get(TIMEOUT_VARIABLE, 0)) or None
+    root = Path(os.environ.get("ASV_BUILD_DIR", baseline.root))
+    commit = _Commit(origin_of(baseline, timeout), root)
+    workloads = []
+    for group in tracked(baseline, os.environ.get(DEVICE_VARIABLE)):
+        replay = functools.partial(commit.replay, group)
+        workloads.append(Workload(group.name, group.digest, group.specs, replay, exact=group.exact))
     return benchmarks(workloads)
 
 
-def _replay(executor: Executor, trace: Trace, conditions: Conditions, spec: str) -> Result:
-    try:
-        return executor.rows([Job(trace, Spec.parse(spec), conditions)])[0]
-    except InputError:
-        # A policy that the commit lacks is skipped, but a device that is gone fails the row.
+class _Commit:
+    """asv's checkout. It is built by the process that measures, and stays so until that ends."""
+
+    def __init__(self, origin: Origin, root: Path) -> None:
+        self._origin, self._root, self._stack = origin, root, ExitStack()
+
+    @functools.cached_property
+    def _site(self) -> Site | BuildFailed:
         try:
-            devices.full_name(str(conditions.device))
-        except InputError as error:
-            raise RuntimeError(str(error)) from None
-        raise
+            return self._stack.enter_context(self._origin.built_in(self._root))
+        except BuildFailed as error:
+            return error
+
+    def replay(self, group: Tracked, spec: str) -> Result:
+        job = Job(group.trace, Spec.parse(spec), group.conditions)
+        if isinstance(self._site, BuildFailed):
+            return bare_row(job, "error", str(self._site))
+        try:
+            return self._site.row(job)
+        except StaleLibrary as error:
+            return bare_row(job, "error", str(error))
+        except InputError:
+            # A policy that the commit lacks is skipped, but a device that is gone fails the row.
+            try:
+                devices.full_name(str(group.conditions.device))
+            except InputError as error:
+                raise RuntimeError(str(error)) from None
+            raise

@@ -1,0 +1,130 @@
+"""Runs a project's build command so that it has to make its libraries again."""
+
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from allocators.errors import InputError, shortened
+from harness.system import git, signals
+from harness.system.files import locked
+from harness.system.processes import kill_group, obituary
+from harness.system.staleness import newer_source
+
+_TELLING = re.compile(r"\berror\b|undefined|not found|no such file|no rule", re.IGNORECASE)
+_MOST_LINES = 3
+
+
+class BuildFailed(Exception):
+    """The message has the command, and the lines of its output that best say why."""
+
+
+@contextmanager
+def built(root: Path, command: str, libraries: Collection[Path]) -> Iterator[dict[Path, str]]:
+    """Run the command, if there is one, and yield why each library that is stale is so.
+
+    Until the block ends, no other run builds here or moves a library.
+    """
+    root = root.resolve()
+    inside = {path: real for path in libraries if (real := path.resolve()).is_relative_to(root)}
+    if not command and not inside:
+        yield {}
+        return
+    with locked(root):
+        shelf = _Shelf(root)
+        shelf.put_back(overwrite=False)  # what a killed run left
+        made = _make(root, command, set(inside.values()), shelf) if command else set()
+        yield {
+            path: _stale(real.relative_to(root), source, command)
+            for path, real in inside.items()
+            if real not in made and real.is_file() and (source := newer_source(root, real))
+        }
+
+
+def _stale(library: Path, source: str, command: str) -> str:
+    if command:
+        remedy = f"`{command}` did not make it again, so correct --build"
+    else:
+        remedy = "rebuild it, or give --build COMMAND"
+    return f"{library} is stale, since {source} changed after it; {remedy}"
+
+
+def _make(root: Path, command: str, libraries: Collection[Path], shelf: "_Shelf") -> set[Path]:
+    """Returns the libraries that the command made. The others are as they were."""
+    finished = False
+    with signals.unwinding():
+        try:
+            for library in filter(Path.is_file, libraries):
+                shelf.take(library)
+            _run(command, root)
+            finished = True
+            return set(filter(Path.is_file, libraries))
+        finally:
+            with signals.ignored():
+                shelf.put_back(overwrite=not finished)
+
+
+def _run(command: str, root: Path) -> None:
+    with tempfile.TemporaryFile() as log:
+        with subprocess.Popen(
+            command,
+            shell=True,
+            cwd=root,
+            env=git.environment(),
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            process_group=0,
+        ) as process:
+            try:
+                status = process.wait()
+            except BaseException:
+                kill_group(process)
+                process.wait()
+                raise
+        if status:
+            log.seek(0)
+            why = _telling_lines(log.read().decode(errors="replace")).replace(f"{root}/", "")
+            raise BuildFailed(shortened(f"the build `{command}` {obituary(status)}: {why}"))
+
+
+def _telling_lines(output: str) -> str:
+    lines = [" ".join(line.split()) for line in output.splitlines() if line.strip()]
+    errors = list(filter(_TELLING.search, lines))
+    return "; ".join(errors[:_MOST_LINES] or lines[-_MOST_LINES:]) or "it printed nothing"
+
+
+class _Shelf:
+    """Where libraries wait during a build: in git's folder, which no `make clean` reaches."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._folder = root / ".allocbench-aside"
+        if (root / ".git").exists():
+            self._folder = Path(git.output(root, "rev-parse", "--absolute-git-dir"), "allocbench")
+
+    def take(self, library: Path) -> None:
+        name = quote(library.relative_to(self._root).as_posix(), safe="")
+        try:
+            self._folder.mkdir(exist_ok=True)
+            shutil.move(library, self._folder / name)
+        except OSError as error:
+            raise InputError(
+                f"cannot move {library} aside for the build: {error.strerror}; mend that and retry"
+            ) from None
+
+    def put_back(self, overwrite: bool) -> None:
+        """`overwrite` is for a build that failed, and may have left half a library."""
+        for kept in sorted(self._folder.glob("*")):
+            library = self._root / unquote(kept.name)
+            if library.exists() and not overwrite:
+                kept.unlink()
+            else:
+                library.parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(kept, library)
+        with suppress(OSError):
+            self._folder.rmdir()

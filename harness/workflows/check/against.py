@@ -1,0 +1,85 @@
+"""`check --against`: another commit's rows, measured now, stand in for the stored ones."""
+
+from contextlib import chdir
+from dataclasses import replace
+
+from allocators.errors import InputError
+from harness.engine.job import Job
+from harness.loading import exists, load
+from harness.system import git
+from harness.traces.digest import digest
+from harness.traces.trace import Trace
+from harness.workflows.bench import Progress
+from harness.workflows.check import gate
+from harness.workflows.check.baseline import Baseline, Entry, time_limit
+from harness.workflows.check.selection import Selection
+from harness.workflows.commits.site import NotTimed, Origin, Site, StaleLibrary
+from harness.workflows.commits.worktree import temporary_worktree
+
+
+def judge_against(
+    commit: git.Commit, origin: Origin, rules: Baseline, selection: Selection, doing: Progress
+) -> list[gate.Ruling]:
+    """Judge the rows that `selection` has measured. Raises `BuildFailed`."""
+    doing(f"checking out and building {commit}")
+    rulings, unknown = [], replace(rules, entries={})
+    with (
+        temporary_worktree(origin.repo, commit) as worktree,
+        origin.at(commit, worktree) as then,
+        origin.working_tree() as now,
+    ):
+        traces: dict[str, Trace | None] = {}
+        for cell, row, content in selection.measured:
+            ruling, job = gate.judge(unknown, cell, row, content), selection.job(cell)
+            if ruling.status == "broken":
+                rulings.append(ruling)
+                continue
+            doing(f"measuring {cell} at {commit}")
+            try:
+                _require_inside(job, origin)
+                if cell.trace not in traces:
+                    traces[cell.trace] = _own_trace(cell.trace, then)
+                entry = _entry(then, job, traces[cell.trace], content)
+            except (InputError, StaleLibrary) as error:
+                note = f"not compared, since {commit.hash[:8]} gives no such row: {error}"
+                rulings.append(replace(ruling, note=note))
+                continue
+            ruling = gate.judge(replace(rules, entries={cell: entry}), cell, row, content)
+            if entry.outcome == row.outcome == "ok":
+                ruling = _timed(ruling, job, then, now, rules)
+            rulings.append(ruling)
+    return rulings
+
+
+def _require_inside(job: Job, origin: Origin) -> None:
+    """A file that no commit holds would be compared with itself."""
+    file = job.spec.file
+    if file and not (origin.start / file).parent.resolve().is_relative_to(origin.repo):
+        raise InputError(f"{file} is outside the repository; name a file in it")
+
+
+def _own_trace(name: str, site: Site) -> Trace | None:
+    if not exists(name, site.folder):
+        return None
+    with chdir(site.folder):
+        return load(name)
+
+
+def _entry(site: Site, job: Job, trace: Trace | None, content: str) -> Entry:
+    """On the commit's own trace if it has one, and else on today's, whose digest is `content`."""
+    if trace is not None:
+        job, content = job._replace(trace=job.conditions.prepare(trace)), digest(trace)
+    row = site.row(job)
+    if row.outcome == "error":
+        raise InputError(row.message)
+    return Entry.of(row, content)
+
+
+def _timed(ruling: gate.Ruling, job: Job, then: Site, now: Site, rules: Baseline) -> gate.Ruling:
+    try:
+        return gate.timed(ruling, now.pace_against(then, job, time_limit(rules.tolerances)))
+    except NotTimed as error:
+        if error.site is then:
+            return replace(ruling, note=f"times were not compared: at the other commit, {error}")
+        failed = replace(error.row, outcome="error", message=str(error))
+        return gate.judge(rules, ruling.cell, failed, ruling.entry.digest)

@@ -1,0 +1,48 @@
+"""A script that replays one trace at one commit of allocbench itself, and writes the answer.
+
+Our packages must come from that commit, where only `harness.load` and `harness.replay` can be
+counted on. So nothing of ours is imported at the top.
+"""
+
+import importlib
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+_FIELDS = (
+    *("outcome", "message", "exact", "seconds", "peak_live_bytes"),
+    *("peak_reserved_bytes", "final_reserved_bytes", "device_allocs", "device_frees"),
+)
+
+
+def _replay(request: dict[str, Any]) -> dict[str, Any]:
+    checkout = Path(request["checkout"])
+    sys.path[:] = [str(checkout), *request["path"]]
+    for name in ("allocators", "harness"):
+        if not Path(str(importlib.import_module(name).__file__)).is_relative_to(checkout):
+            raise ImportError(f"this commit lacks the package {name}")
+    harness = sys.modules["harness"]
+    trace = harness.load(request["trace"])
+    results = [harness.replay(trace, request["spec"], **request["options"])]
+    until = time.process_time() + request["sample_seconds"]
+    while request["sample_seconds"] and results[-1].outcome == "ok" and time.process_time() < until:
+        results.append(harness.replay(trace, request["spec"], **request["options"]))
+    fields = {name: getattr(results[-1], name) for name in _FIELDS if hasattr(results[-1], name)}
+    # Old commits know only wall time, of which the least is the least disturbed.
+    fields["seconds"] = min(r.seconds for r in results) if fields["outcome"] == "ok" else None
+    return fields
+
+
+def main(request_file: Path, answer_file: Path) -> None:
+    try:
+        fields = _replay(json.loads(request_file.read_text()))
+    except Exception as error:
+        kind = "" if type(error).__name__ == "InputError" else f"{type(error).__name__}: "
+        fields = {"message": kind + " ".join(str(error).split())}
+    answer_file.write_text(json.dumps(fields, default=int))
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

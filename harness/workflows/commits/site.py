@@ -1,0 +1,157 @@
+"""A checkout, built, that gives rows."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from allocators.errors import InputError
+from allocators.specs.spec import SOURCE_ENDINGS, Spec
+from harness.engine.job import Job, bare_row
+from harness.engine.result import Result
+from harness.execution.checkout import Checkout
+from harness.execution.executor import Executor
+from harness.system import builds, git
+from harness.workflows.commits.pace import Pace, race
+from harness.workflows.commits.probing import Prober
+from harness.workflows.commits.worktree import Worktree
+
+_OWN_FILES = ("allocators/registry.py", "harness/engine/matrix.py")
+
+
+class StaleLibrary(Exception):
+    """The checkout's library is not made from the checkout's sources."""
+
+
+class NotTimed(Exception):
+    """A side that had given an `ok` row failed while it was being timed."""
+
+    def __init__(self, site: "Site", row: Result) -> None:
+        super().__init__(f"while being timed it was {row.outcome}: {row.message}")
+        self.site, self.row = site, row
+
+
+def is_allocbench(repo: Path, commit: git.Commit) -> bool:
+    return all(git.has_file(repo, commit, name) for name in _OWN_FILES)
+
+
+def top_of(folder: Path) -> Path:
+    """Where a build runs: the top of the folder's repository, or else the folder."""
+    with suppress(InputError):
+        return git.top_level(folder).resolve()
+    return folder.resolve()
+
+
+def library_of(spec: Spec, folder: Path) -> Path | None:
+    """The file of a spec that somebody else has to build."""
+    if spec.file is None or spec.file.suffix in (".py", *SOURCE_ENDINGS):
+        return None
+    return folder / spec.file
+
+
+@contextmanager
+def built_for(
+    specs: Iterable[Spec], root: Path, folder: Path, build: str
+) -> Iterator[dict[Spec, str]]:
+    """Build at `root` for specs that are read from `folder`. Yields why any of them is stale."""
+    libraries = {spec: path for spec in specs if (path := library_of(spec, folder))}
+    with builds.built(root, build, list(libraries.values())) as stale:
+        yield {spec: stale[path] for spec, path in libraries.items() if path in stale}
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """In a user's repository the harness is today's, and in allocbench's own it is the commit's."""
+
+    root: Path
+    folder: Path
+    executor: Executor
+    stale: Mapping[Spec, str]
+    prober: Prober | None = None
+
+    def row(self, job: Job) -> Result:
+        """Raises `InputError` if the checkout lacks the policy, and `StaleLibrary`."""
+        if job.spec in self.stale:
+            raise StaleLibrary(self.stale[job.spec])
+        try:
+            row = self.prober.row(job) if self.prober else self.executor.rows([job])[0]
+        except InputError as error:
+            library = library_of(job.spec, self.folder)
+            hint = "; --build COMMAND must make it" if library and not library.exists() else ""
+            raise InputError(self._relative(f"{error}{hint}")) from None
+        return replace(row, message=self._relative(row.message))
+
+    def loads(self, spec: Spec) -> bool:
+        """False for a source that does not compile, or a module that cannot be imported."""
+        return self.prober is not None or self.executor.check(spec) is None
+
+    def pace_against(self, earlier: "Site", job: Job, limit: float) -> Pace:
+        """Raises `NotTimed`."""
+        timed = job._replace(time_only=True)
+        return race(partial(earlier._seconds, timed), partial(self._seconds, timed), limit)
+
+    def _seconds(self, job: Job) -> float:
+        try:
+            row = self.row(job)
+        except InputError as error:
+            row = bare_row(job, "error", str(error))
+        if row.seconds is None:
+            raise NotTimed(self, row)
+        return row.seconds
+
+    def _relative(self, message: str) -> str:
+        return message.replace(f"{self.root}/", "")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What stays the same from one commit to the next."""
+
+    repo: Path
+    start: Path
+    """The folder in `repo` that specs are read from."""
+    specs: tuple[Spec, ...]
+    build: str = ""
+    timeout: float | None = None
+    own: bool = False
+    """Whether the repository is allocbench's."""
+
+    @contextmanager
+    def at(self, commit: git.Commit, worktree: Worktree) -> Iterator[Site]:
+        """Raises `BuildFailed`, or `InputError` if the commit has a file in place of `start`."""
+        worktree.switch(commit)
+        with self.built_in(worktree.root) as site:
+            yield site
+
+    @contextmanager
+    def built_in(self, root: Path) -> Iterator[Site]:
+        """For a commit that is checked out already."""
+        folder = root / self.start.relative_to(self.repo)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)  # it may be younger than the commit
+        except OSError:
+            raise InputError(f"{folder.name} is no folder here") from None
+        with (
+            built_for(self.specs, root, folder, self.build) as stale,
+            self._site(root, folder, stale) as site,
+        ):
+            yield site
+
+    @contextmanager
+    def working_tree(self) -> Iterator[Site]:
+        """Today's files, which the caller has built, to be timed just as a commit is."""
+        with self._site(self.repo, self.start, {}) as site:
+            yield site
+
+    @contextmanager
+    def _site(self, root: Path, folder: Path, stale: Mapping[Spec, str]) -> Iterator[Site]:
+        checkout = Checkout(root, self.repo)
+        with Executor(timeout=self.timeout, folder=folder, checkout=checkout) as executor:
+            if not self.own:
+                yield Site(root, folder, executor, stale)
+                return
+            with tempfile.TemporaryDirectory(prefix="allocbench-probe-") as scratch:
+                prober = Prober(root, folder, Path(scratch), self.timeout)
+                yield Site(root, folder, executor, stale, prober)
