@@ -1,5 +1,6 @@
 """Drives asv, in this process so that killing a nightly run leaves no asv behind."""
 
+import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping
@@ -30,6 +31,8 @@ def register_machine(label: str) -> None:
             with replacing(path) as temporary:  # asv would write over the other machines in place
                 if path.exists():
                     shutil.copyfile(path, temporary)
+                else:  # asv reads the file first, and an empty one is not JSON
+                    temporary.write_text(json.dumps({"version": MachineCollection.api_version}))
                 MachineCollection.save(label, {"machine": label}, _path=str(temporary))
     except (UserError, OSError, KeyError, TypeError) as error:
         raise InputError(
