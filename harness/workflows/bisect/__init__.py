@@ -51,7 +51,7 @@ class Culprit(Answer):
 
     def _records(self) -> list[Record]:
         first = self.first_bad_commit.hash if self.first_bad_commit else None
-        records = []
+        records: list[Record] = []
         for each in self.bisection.measured:
             record, pace = each.to_dict(), each.reading.pace
             del record["time"]  # it comes last, so that the CSV's other columns keep their places
