@@ -20,7 +20,7 @@ class Run(NamedTuple):
     output: str
 
 
-def run(command: Command) -> Run:
+def run(command: Command, exits_with: int = 0) -> Run:
     words = list(map(str, command))
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         started = time.perf_counter()
@@ -29,7 +29,7 @@ def run(command: Command) -> Run:
         seconds = time.perf_counter() - started
         output.seek(0)
         errors.seek(0)
-        if status:
+        if os.waitstatus_to_exitcode(status) != exits_with:
             raise RuntimeError(f"{' '.join(words)} failed:\n{errors.read()}{output.read()}")
         unit = 1 if sys.platform == "darwin" else 1024
         return Run(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * unit, output.read())

@@ -1,6 +1,7 @@
 """The figures of docs/speed.md. Each function gives one group."""
 
 import json
+import statistics
 import sys
 import time
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from . import workloads
 
 _HERE = Path(__file__).parent
 _ALLOCBENCH = Path(sys.executable).with_name("allocbench")
+_PORT = _HERE.parents[1] / "examples" / "native" / "pooled.c"
 _TARGETS = {"pooled": 10, "torch-caching": 25}
 _SMALL_GRAPH = "flat_mobilenet_224_fp32"
 _SWEEP = ("pooled", "binned", "naive", "tlsf", "bfc", "torch-caching")
@@ -77,6 +79,35 @@ def replay(bench: Bench) -> Iterator[Figure]:
             yield _ratio(f"`{spec}` / bare loop, {shape}", each.seconds, bare.seconds, target)
 
 
+def native(bench: Bench) -> Iterator[Figure]:
+    include = run([_ALLOCBENCH, "--include-dir"]).output.strip()
+    port, loop = bench.folder / "pooled.so", bench.folder / "bare_loop"
+    run(["cc", "-O2", f"-I{include}", "-shared", "-fPIC", _PORT, "-o", port])
+    run(["cc", "-O2", f"-I{include}", _HERE / "bare_loop.c", "-ldl", "-o", loop])
+    run(_compare(_SMALL_GRAPH, str(port)))  # compiles the driver
+    for shape in workloads.SHAPES:
+        path = bench.trace(shape)
+        events, ours = path.with_suffix(".events"), _compare(path, str(port))
+        python = [sys.executable, _HERE / "bare_pool.py", events]
+        bare, whole = side_by_side([python, ours], bench.rounds)
+        yield _ratio(f"`pooled.c` / bare loop, {shape}", whole.seconds, bare.seconds, 3.5)
+
+        turns = [(_rows(run(ours))[0], run([loop, port, events])) for _ in range(bench.rounds)]
+        alone = [finished.output.split() for _, finished in turns]
+        if {turns[0][0]["peak_reserved_bytes"], int(alone[0][1])} != {int(bare.output)}:
+            raise RuntimeError("the loops and pooled.c reserved different amounts")
+        inside = statistics.median(row["seconds"] for row, _ in turns)
+        outside = statistics.median(float(seconds) for seconds, _ in alone)
+        measured = f"{inside * 1e3:.1f} ms / {outside * 1e3:.1f} ms"
+        yield Figure(f"Its `seconds` / a C loop's, {shape}", measured, inside / outside, 1.3)
+
+    # It places nothing, so its row is `invalid`, which has a time all the same.
+    idle = run(_compare(bench.trace("mixed"), str(_HERE / "nothing.c")), exits_with=3)
+    (row,) = json.loads(idle.output)["rows"]
+    name, measured = "A compiled policy that does nothing", f"{row['events']:,} events"
+    yield Figure(name, measured, row["seconds"] / row["events"] * 1e9, 15, unit=" ns an event")
+
+
 def length(bench: Bench) -> Iterator[Figure]:
     for spec in _TARGETS:
         short, long = side_by_side([_compare(bench.trace("mixed", n), spec) for n in (1, 10)], 1)
@@ -125,4 +156,4 @@ def growth(bench: Bench) -> Iterator[Figure]:
 
 
 # `growth` is last because it makes this process large.
-GROUPS = {group.__name__: group for group in (start, replay, length, jobs, growth)}
+GROUPS = {group.__name__: group for group in (start, replay, native, length, jobs, growth)}

@@ -15,6 +15,8 @@ from harness.engine import job
 from harness.system import builds
 from harness.workflows.commits import site
 from harness.workflows.commits.pace import race
+from harness.workflows.history import History
+from harness.workflows.nightly import asv_runs
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
@@ -198,7 +200,9 @@ def test_against_a_commit_that_does_not_build_is_exit_3(gated, cli):
     assert (run.status, typo[:8] in run.out) == (3, True)
 
 
-def test_nightly_builds_names_a_failure_and_keeps_the_paired_times(gated, cli, clock):
+def test_nightly_builds_names_a_failure_and_keeps_the_paired_times(gated, cli, clock, monkeypatch):
+    monkeypatch.setattr(asv_runs, "publish", lambda project, log: log)
+    monkeypatch.setattr(History, "report", lambda self, folder: folder)
     typo, slow = plant(gated, TYPO), plant(gated, SLOW)
 
     run = cli("nightly", "--machine", "lab", "--last", 3, *JSON)
