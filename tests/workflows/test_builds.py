@@ -78,7 +78,7 @@ def clock(monkeypatch):
         before, after = seconds(earlier), seconds(self)
         return race(lambda: before, lambda: after, limit)
 
-    monkeypatch.setattr(site.Site, "pace_against", pace)
+    monkeypatch.setattr(site.BuiltTree, "pace_against", pace)
 
 
 def test_the_stored_build_runs_though_it_thinks_the_library_is_fresh(gated, cli):

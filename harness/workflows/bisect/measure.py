@@ -16,7 +16,7 @@ from harness.system.builds import BuildFailed
 from harness.workflows.bench import Progress
 from harness.workflows.check.baseline import LIVE
 from harness.workflows.commits.pace import SECONDS, Pace
-from harness.workflows.commits.site import NotTimed, Origin, Site, StaleLibrary, is_allocbench
+from harness.workflows.commits.site import BuiltTree, NotTimed, Origin, StaleLibrary, is_allocbench
 from harness.workflows.commits.worktree import Worktree, temporary_worktree
 
 
@@ -61,7 +61,7 @@ class Meter:
         spec = _relocated(experiment.job.spec, repo, start, own)
         self._job = experiment.job._replace(spec=spec)
         self._origin = Origin(repo, start, (spec,), experiment.build, experiment.timeout, own)
-        self._good: Site | None = None
+        self._good: BuiltTree | None = None
 
     @contextmanager
     def timing_against(self, good: git.Commit) -> Iterator[None]:

@@ -13,7 +13,7 @@ from harness.workflows.bench import Progress
 from harness.workflows.check import gate
 from harness.workflows.check.baseline import Baseline, Entry, time_limit
 from harness.workflows.check.selection import Selection
-from harness.workflows.commits.site import NotTimed, Origin, Site, StaleLibrary
+from harness.workflows.commits.site import BuiltTree, NotTimed, Origin, StaleLibrary
 from harness.workflows.commits.worktree import temporary_worktree
 
 
@@ -58,14 +58,14 @@ def _require_inside(job: Job, origin: Origin) -> None:
         raise InputError(f"{file} is outside the repository; name a file in it")
 
 
-def _own_trace(name: str, site: Site) -> Trace | None:
+def _own_trace(name: str, site: BuiltTree) -> Trace | None:
     if not exists(name, site.folder):
         return None
     with chdir(site.folder):
         return load(name)
 
 
-def _entry(site: Site, job: Job, trace: Trace | None, content: str) -> Entry:
+def _entry(site: BuiltTree, job: Job, trace: Trace | None, content: str) -> Entry:
     """On the commit's own trace if it has one, and else on today's, whose digest is `content`."""
     if trace is not None:
         job, content = job._replace(trace=job.conditions.prepare(trace)), digest(trace)
@@ -75,7 +75,9 @@ def _entry(site: Site, job: Job, trace: Trace | None, content: str) -> Entry:
     return Entry.of(row, content)
 
 
-def _timed(ruling: gate.Ruling, job: Job, then: Site, now: Site, rules: Baseline) -> gate.Ruling:
+def _timed(
+    ruling: gate.Ruling, job: Job, then: BuiltTree, now: BuiltTree, rules: Baseline
+) -> gate.Ruling:
     try:
         return gate.timed(ruling, now.pace_against(then, job, time_limit(rules.tolerances)))
     except NotTimed as error:

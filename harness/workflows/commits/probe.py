@@ -1,4 +1,4 @@
-"""A script that replays one trace at one commit of allocbench itself, and writes the answer.
+"""A script that replays traces at one commit of allocbench itself: a line in, a line out.
 
 Our packages must come from that commit, where only `harness.load` and `harness.replay` can be
 counted on. So nothing of ours is imported at the top.
@@ -6,6 +6,7 @@ counted on. So nothing of ours is imported at the top.
 
 import importlib
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -35,14 +36,20 @@ def _replay(request: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def main(request_file: Path, answer_file: Path) -> None:
-    try:
-        fields = _replay(json.loads(request_file.read_text()))
-    except Exception as error:
-        kind = "" if type(error).__name__ == "InputError" else f"{type(error).__name__}: "
-        fields = {"message": kind + " ".join(str(error).split())}
-    answer_file.write_text(json.dumps(fields, default=int))
+def main() -> None:
+    # Whatever a policy reads or prints must not touch the conversation.
+    requests, answers = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+    for descriptor in (0, 1):
+        os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+    for line in requests:
+        try:
+            fields = _replay(json.loads(line))
+        except Exception as error:
+            kind = "" if type(error).__name__ == "InputError" else f"{type(error).__name__}: "
+            fields = {"message": kind + " ".join(str(error).split())}
+        answers.write(json.dumps(fields, default=int) + "\n")
+        answers.flush()
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main()

@@ -1,8 +1,10 @@
-"""Gets rows from a commit of allocbench itself, each from a fresh process that runs probe.py."""
+"""Gets rows from a commit of allocbench itself, from a process that runs probe.py."""
 
 import json
+import select
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,37 +24,53 @@ class Prober:
     def __init__(self, root: Path, folder: Path, scratch: Path, timeout: float | None) -> None:
         self._root, self._folder, self._scratch, self._timeout = root, folder, scratch, timeout
         self._saved: Trace | None = None
+        self._process: subprocess.Popen[bytes] | None = None
 
     def row(self, job: Job) -> Result:
         """Raises `InputError` if the commit cannot be asked for this row."""
-        request = self._write_request(job)
-        (answer := request.with_name("answer.json")).unlink(missing_ok=True)
-        with subprocess.Popen(
-            [sys.executable, "-P", "-B", _PROBE, request, answer],
-            cwd=self._folder,
-            env=git.environment(),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            process_group=0,
-        ) as process:
-            try:
-                status = process.wait(self._timeout)
-            except subprocess.TimeoutExpired:
+        request, process = self._request(job), self._started()
+        assert process.stdin is not None
+        assert process.stdout is not None
+        try:
+            process.stdin.write(request.encode() + b"\n")
+            process.stdin.flush()
+            if not select.select([process.stdout], [], [], self._timeout)[0]:
+                self.close()
                 late = bare_row(job, "error", f"stopped after {self._timeout:g} s; see --timeout")
                 return replace(late, detail=Detail(crash=HANG))
-            finally:
-                kill_group(process)
-                process.wait()  # after Ctrl-C, leaving the `with` does not wait
-        try:
-            fields = json.loads(answer.read_text())
+            fields = json.loads(process.stdout.readline())
         except (OSError, ValueError):
-            return bare_row(job, "error", f"the replay process {obituary(status)}")
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(timeout=5)
+            self.close()
+            return bare_row(job, "error", f"the replay process {obituary(process.returncode)}")
         if "outcome" not in fields:
             raise InputError(fields["message"])
         return replace(bare_row(job, "ok", ""), **fields)
 
-    def _write_request(self, job: Job) -> Path:
+    def close(self) -> None:
+        process, self._process = self._process, None
+        if process is not None:
+            kill_group(process)
+            process.wait()  # after Ctrl-C, leaving the `with` does not wait
+            with suppress(OSError), process:
+                pass
+
+    def _started(self) -> "subprocess.Popen[bytes]":
+        """It lasts from row to row, since starting it takes far longer than a sample."""
+        if self._process is None:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-B", _PROBE],
+                cwd=self._folder,
+                env=git.environment(),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                process_group=0,
+            )
+        return self._process
+
+    def _request(self, job: Job) -> str:
         trace, conditions = job.trace, job.conditions
         # Every commit reads the event CSV alike, so it is used wherever it loses nothing.
         whole = trace.features <= formats.writer_for("trace.csv").keeps
@@ -69,5 +87,4 @@ class Prober:
             "options": {name: value for name, value in options.items() if value is not None},
             "sample_seconds": SAMPLE_SECONDS if job.time_only else 0,
         }
-        (path := self._scratch / "request.json").write_text(json.dumps(request))
-        return path
+        return json.dumps(request)

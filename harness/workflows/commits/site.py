@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -28,7 +28,7 @@ class StaleLibrary(Exception):
 class NotTimed(Exception):
     """A side that had given an `ok` row failed while it was being timed."""
 
-    def __init__(self, site: "Site", row: Result) -> None:
+    def __init__(self, site: "BuiltTree", row: Result) -> None:
         super().__init__(f"while being timed it was {row.outcome}: {row.message}")
         self.site, self.row = site, row
 
@@ -62,8 +62,8 @@ def built_for(
 
 
 @dataclass(frozen=True, eq=False)
-class Site:
-    """In a user's repository the harness is today's, and in allocbench's own it is the commit's."""
+class BuiltTree:
+    """The harness is today's, except in allocbench's own repository, where it is the commit's."""
 
     root: Path
     folder: Path
@@ -87,7 +87,7 @@ class Site:
         """False for a source that does not compile, or a module that cannot be imported."""
         return self.prober is not None or self.executor.check(spec) is None
 
-    def pace_against(self, earlier: "Site", job: Job, limit: float) -> Pace:
+    def pace_against(self, earlier: "BuiltTree", job: Job, limit: float) -> Pace:
         """Raises `NotTimed`."""
         timed = job._replace(time_only=True)
         return race(partial(earlier._seconds, timed), partial(self._seconds, timed), limit)
@@ -119,14 +119,14 @@ class Origin:
     """Whether the repository is allocbench's."""
 
     @contextmanager
-    def at(self, commit: git.Commit, worktree: Worktree) -> Iterator[Site]:
+    def at(self, commit: git.Commit, worktree: Worktree) -> Iterator[BuiltTree]:
         """Raises `BuildFailed`, or `InputError` if the commit has a file in place of `start`."""
         worktree.switch(commit)
         with self.built_in(worktree.root) as site:
             yield site
 
     @contextmanager
-    def built_in(self, root: Path) -> Iterator[Site]:
+    def built_in(self, root: Path) -> Iterator[BuiltTree]:
         """For a commit that is checked out already."""
         folder = root / self.start.relative_to(self.repo)
         try:
@@ -140,18 +140,20 @@ class Origin:
             yield site
 
     @contextmanager
-    def working_tree(self) -> Iterator[Site]:
+    def working_tree(self) -> Iterator[BuiltTree]:
         """Today's files, which the caller has built, to be timed just as a commit is."""
         with self._site(self.repo, self.start, {}) as site:
             yield site
 
     @contextmanager
-    def _site(self, root: Path, folder: Path, stale: Mapping[Spec, str]) -> Iterator[Site]:
+    def _site(self, root: Path, folder: Path, stale: Mapping[Spec, str]) -> Iterator[BuiltTree]:
         checkout = Checkout(root, self.repo)
         with Executor(timeout=self.timeout, folder=folder, checkout=checkout) as executor:
             if not self.own:
-                yield Site(root, folder, executor, stale)
+                yield BuiltTree(root, folder, executor, stale)
                 return
-            with tempfile.TemporaryDirectory(prefix="allocbench-probe-") as scratch:
-                prober = Prober(root, folder, Path(scratch), self.timeout)
-                yield Site(root, folder, executor, stale, prober)
+            with (
+                tempfile.TemporaryDirectory(prefix="allocbench-probe-") as scratch,
+                closing(Prober(root, folder, Path(scratch), self.timeout)) as prober,
+            ):
+                yield BuiltTree(root, folder, executor, stale, prober)

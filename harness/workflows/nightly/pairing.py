@@ -14,7 +14,7 @@ from harness.history.suite import class_names
 from harness.system import git, signals
 from harness.system.builds import BuildFailed
 from harness.workflows.check.baseline import Baseline, time_limit
-from harness.workflows.commits.site import NotTimed, Site, StaleLibrary
+from harness.workflows.commits.site import BuiltTree, NotTimed, StaleLibrary
 from harness.workflows.commits.worktree import temporary_worktree
 from harness.workflows.history.paired import Pair
 from harness.workflows.history.results import Run, Value
@@ -36,7 +36,7 @@ class Pairing:
             for spec in group.specs
             if Spec.parse(spec).compiled or not group.exact
         }
-        self._open: dict[str, tuple[Site, ExitStack]] = {}
+        self._open: dict[str, tuple[BuiltTree, ExitStack]] = {}
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -73,7 +73,7 @@ class Pairing:
             if timed and (value.group, value.params) in self._jobs:
                 yield value
 
-    def _site(self, revision: str) -> Site:
+    def _site(self, revision: str) -> BuiltTree:
         if revision not in self._open:
             commit = git.commit(self._origin.repo, revision)
             with ExitStack() as stack:

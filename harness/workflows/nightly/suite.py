@@ -18,7 +18,7 @@ from harness.traces.digest import digest
 from harness.traces.trace import Trace
 from harness.workflows.check import baseline as baselines
 from harness.workflows.check.selection import load_listed
-from harness.workflows.commits.site import Origin, Site, StaleLibrary
+from harness.workflows.commits.site import BuiltTree, Origin, StaleLibrary
 from harness.workflows.nightly import devices
 
 TIMEOUT_VARIABLE = "ALLOCBENCH_TIMEOUT"
@@ -84,7 +84,7 @@ class _Commit:
         self._origin, self._root, self._stack = origin, root, ExitStack()
 
     @functools.cached_property
-    def _site(self) -> Site | BuildFailed:
+    def _site(self) -> BuiltTree | BuildFailed:
         try:
             return self._stack.enter_context(self._origin.built_in(self._root))
         except BuildFailed as error:
