@@ -1,23 +1,24 @@
-"""From a name to traces: a file, a folder, a bundled trace, `gen:NAME` or `case:NAME`."""
+"""From a name to traces: a file, a folder, a bundled trace, `gen:`, `case:` or `run:`."""
 
 import difflib
 import fnmatch
 import logging
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from allocators.errors import InputError as InputError  # the package exports it from here
-from allocators.errors import suggest
+from allocators.errors import at, suggest
 from harness import corpus, formats
 from harness.formats import save as save  # the suites find it here, on any commit
 from harness.formats.source import Source, UnknownFormat
 from harness.graphs.dims import DimValues, split_dims
 from harness.graphs.model import Graph
 from harness.graphs.unused_dims import warn_of_unused_dims
+from harness.record.invocation import Invocation
 from harness.traces import generators
 from harness.traces.trace import NoHistory, Trace
 
@@ -29,6 +30,7 @@ TraceLike = Trace | str | os.PathLike[str] | dict[str, Any]
 
 CASE = "case:"
 GENERATED = "gen:"
+RUN = "run:"
 
 log = logging.getLogger("allocbench")
 
@@ -37,12 +39,15 @@ class NoTraces(InputError):
     """A folder or a pattern that stands for no trace."""
 
 
-def load(source: TraceLike, dims: DimValues | None = None) -> Trace:
+def load(
+    source: TraceLike, dims: DimValues | None = None, *, timeout: float | None = None
+) -> Trace:
     """Read one trace, by any name that the commands take. Bad input raises `InputError`.
 
     `dims` binds a model's symbolic dimensions. Lists of values give one run after another.
+    A `run:` program gets `timeout` seconds, and raises `ProgramFailed` unless it succeeds.
     """
-    return _only(source, load_all([source], dims))
+    return _only(source, load_all([source], dims, timeout=timeout))
 
 
 def _only(source: TraceLike, traces: list[Trace]) -> Trace:
@@ -52,7 +57,11 @@ def _only(source: TraceLike, traces: list[Trace]) -> Trace:
 
 
 def load_all(
-    sources: Iterable[TraceLike], dims: DimValues | None = None, *, skip_empty: bool = False
+    sources: Iterable[TraceLike],
+    dims: DimValues | None = None,
+    *,
+    skip_empty: bool = False,
+    timeout: float | None = None,
 ) -> list[Trace]:
     """Read files, folders, bundled names and patterns of them. A path wins over a name.
 
@@ -61,7 +70,7 @@ def load_all(
     traces = []
     for source in sources:
         try:
-            traces += _load(source, dims or {})
+            traces += _load(source, dims or {}, timeout)
         except NoTraces as error:
             if not skip_empty:
                 raise
@@ -70,7 +79,7 @@ def load_all(
     return traces
 
 
-def _load(source: TraceLike, dims: DimValues) -> list[Trace]:
+def _load(source: TraceLike, dims: DimValues, timeout: float | None) -> list[Trace]:
     if isinstance(source, Trace):
         return [source]
     if isinstance(source, dict):
@@ -78,6 +87,8 @@ def _load(source: TraceLike, dims: DimValues) -> list[Trace]:
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"{source!r:.40} is no trace; give a Trace, a name or a PyTorch snapshot")
     name = os.fspath(source)
+    if is_run(source):
+        return [load_run(name, Path(), timeout)]
     if traces := _load_path(name, dims):
         return traces
     if name.startswith(GENERATED):
@@ -87,6 +98,32 @@ def _load(source: TraceLike, dims: DimValues) -> list[Trace]:
 
         return [replace(case_trace(name.removeprefix(CASE), _load_for_case), name=name)]
     return load_bundled(name)
+
+
+def is_run(source: object) -> bool:
+    """Whether it names a program. Neither a `Path` nor the name of a file that exists does."""
+    return isinstance(source, str) and source.startswith(RUN) and find_file(source) is None
+
+
+def load_run(
+    name: str,
+    folder: Path,
+    timeout: float | None = None,
+    environment: Mapping[str, str] | None = None,
+) -> Trace:
+    """Record `run:SCRIPT ARGS` with `folder` as its working directory.
+
+    `environment` is added to our own. A missing script raises `InputError`, and a program that
+    does not succeed within `timeout` seconds, with a whole recording, `ProgramFailed`.
+    """
+    from harness.record.running import trace_of
+
+    return trace_of(name, _invocation(name), folder, timeout, environment)
+
+
+def _invocation(name: str) -> Invocation:
+    with at(name):
+        return Invocation.parse(name.removeprefix(RUN))
 
 
 def _load_path(name: str, dims: DimValues) -> list[Trace]:
@@ -159,7 +196,11 @@ def is_named(source: str) -> bool:
 def moved(name: str, move: Callable[[str], str]) -> str:
     """A trace's name, with the path in it changed, if it holds one."""
     if find_file(name):
-        return move(name)
+        path = move(name)
+        # Once the file is gone, its name must not pass for a program's.
+        return f"./{path}" if path.startswith(RUN) else path
+    if is_run(name):
+        return RUN + str(_invocation(name).moved(move))
     if name.startswith(CASE) and not is_named(name):
         return CASE + move(name.removeprefix(CASE))
     return name
@@ -167,6 +208,8 @@ def moved(name: str, move: Callable[[str], str]) -> str:
 
 def exists(name: str, folder: Path) -> bool:
     """Whether a trace's name stands for something, when read from a folder."""
+    if is_run(name):
+        return _invocation(name).exists(folder)
     path = os.path.expanduser(name.removeprefix(CASE))  # noqa: PTH111
     return is_named(name) or find_file(str(folder / path)) is not None
 

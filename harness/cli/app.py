@@ -15,7 +15,7 @@ from allocators.errors import InputError, shortened
 from harness.cli.output import say
 from harness.system.signals import unwinding
 from harness.system.streams import GuardedStream
-from harness.workflows.status import Status
+from harness.workflows.status import ProgramFailed, Status
 
 _EXHAUSTED = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM, errno.EMFILE)
 
@@ -132,6 +132,9 @@ def _status(app: typer.Typer, arguments: list[str]) -> int:
     except InputError as error:
         say(str(error))
         return Status.BAD_INPUT
+    except ProgramFailed as error:
+        say(str(error))
+        return Status.CRASHED
     except Exception as error:
         # Python would exit with 1, which a gate would take for a regression.
         if isinstance(error, MemoryError) or getattr(error, "errno", None) in _EXHAUSTED:

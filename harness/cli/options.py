@@ -15,13 +15,17 @@ from harness.system.files import check_folder
 Command = Callable[..., None]
 
 Trace = Annotated[
-    str, Argument(metavar="TRACE", help="A file, a bundled name, gen:NAME or case:NAME.")
+    str,
+    Argument(
+        metavar="TRACE", help="A file, a bundled name, gen:NAME, case:NAME or 'run:SCRIPT ARGS'."
+    ),
 ]
 Traces = Annotated[
     list[str] | None,
     Argument(
         metavar="TRACE",
-        help="Files, folders, bundled names, a pattern like 'tex_*', all, gen:NAME or case:NAME.",
+        help="Files, folders, bundled names, a pattern like 'tex_*', all, gen:NAME, "
+        "case:NAME or 'run:SCRIPT ARGS'.",
         show_default=False,
     ),
 ]
@@ -37,7 +41,10 @@ Dims = Annotated[
 ]
 Timeout = Annotated[
     float | None,
-    Option(metavar="SECONDS", help="Make a policy's import or replay an error if it takes longer."),
+    Option(
+        metavar="SECONDS",
+        help="Make a policy's import or replay, or a run: program, an error if it takes longer.",
+    ),
 ]
 Strict = Annotated[
     bool | None,

@@ -1,5 +1,8 @@
-"""Records what a running OpenCL or PyTorch program asks of its allocator."""
+"""Records what a running OpenCL or PyTorch program asks of its allocator.
 
-from harness.record.session import record_opencl, record_torch
+The exports are listed in `__init__.pyi`, and each is imported on first use.
+"""
 
-__all__ = ["record_opencl", "record_torch"]
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

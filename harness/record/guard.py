@@ -18,7 +18,7 @@ _DISMISSED = "dismissed"
 
 
 @contextmanager
-def guarded(output: Path, raw: Path, scratch: Path) -> Iterator[Callable[[int], None]]:
+def guarded(output: Path | str, raw: Path, scratch: Path) -> Iterator[Callable[[int], None]]:
     """Yields a function that takes the program's process id, and 0 once it has ended."""
     command = [sys.executable, "-I", "-S", __file__, str(output), str(raw), str(scratch)]
     with subprocess.Popen(

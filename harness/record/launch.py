@@ -6,9 +6,12 @@ import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import FrameType
+from typing import Any
 
 from allocators.errors import InputError
+from harness.system.processes import kill_group, wait_for
 from harness.system.signals import STOPS, handling
 
 
@@ -38,9 +41,28 @@ def run(launch: Launch, watch: Callable[[int], None]) -> int:
     return status if status >= 0 else 128 - status
 
 
-def _start(launch: Launch) -> "subprocess.Popen[bytes]":
+def run_unattended(
+    launch: Launch, watch: Callable[[int], None], folder: Path, timeout: float | None
+) -> int:
+    """Run a program in a folder, with no input, and its output on our standard error.
+
+    Return its status, which is negative for a signal. On `subprocess.TimeoutExpired` or an
+    interruption, it is ended with all that it started.
+    """
+    with _start(launch, cwd=folder, stdin=subprocess.DEVNULL, stdout=2, process_group=0) as child:
+        try:
+            watch(child.pid)
+            return child.wait() if timeout is None else wait_for(child, timeout)
+        except BaseException:
+            kill_group(child)
+            raise
+        finally:
+            watch(0)
+
+
+def _start(launch: Launch, **how: Any) -> "subprocess.Popen[bytes]":
     try:
-        return subprocess.Popen(launch.command, env={**os.environ, **launch.environment})
+        return subprocess.Popen(launch.command, env={**os.environ, **launch.environment}, **how)
     except OSError as error:
         raise InputError(
             f"cannot run {launch.command[0]}: {error.strerror}; it must be built for this machine, "

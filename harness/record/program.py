@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from allocators.errors import InputError
+from harness.record.invocation import MODULE_FLAG
 
 _HEAD_BYTES = 1024
 _PYTHON = re.compile(rb"#!.*\b(python|pypy)[^/\n]*$", re.MULTILINE)
@@ -20,12 +21,31 @@ _SHELL_THAT_IS_PYTHON = re.compile(rb"#!.*\n(#.*\n)*('''|\"\"\"|\"exec\")")
 @dataclass(frozen=True)
 class Program:
     path: str
+    """Or the name of a module."""
     is_python: bool
+    is_module: bool = False
+
+    @property
+    def words(self) -> list[str]:
+        """How a command names it."""
+        return [MODULE_FLAG, self.path] if self.is_module else [self.path]
 
 
-def find(name: str) -> Program:
-    """A file of that name comes before a program on the PATH."""
-    path = name if os.access(name, os.F_OK) and Path(name).is_file() else shutil.which(name)
+def find_module(name: str) -> Program:
+    """Only the program's own process can tell whether it exists."""
+    if name.endswith(".py") or not re.fullmatch(r"\w[\w-]*(\.[\w-]+)*", name):
+        raise InputError(f"{name!r} is no module's name; write package.module, or leave out -m")
+    return Program(name, is_python=True, is_module=True)
+
+
+def find(name: str, folder: Path | None = None) -> Program:
+    """A file of that name, in `folder` or else here, comes before a program on the PATH."""
+    file = os.path.expanduser(name)  # noqa: PTH111
+    if folder is not None:
+        file = str(folder.absolute() / file)
+    path = file if os.access(file, os.F_OK) and Path(file).is_file() else None
+    if path is None and os.sep not in name:
+        path = shutil.which(name)
     if path is None:
         raise InputError(
             f"{name}: no such script or program; name a Python file, an executable, "

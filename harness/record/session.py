@@ -10,8 +10,7 @@ from pathlib import Path
 
 from allocators.errors import InputError
 from harness.formats import save, writer_for
-from harness.loading import load
-from harness.record import journal, launch, opencl, pytorch
+from harness.record import launch, opencl, pytorch, raw_file
 from harness.record.alarm import Alarm, reason_of
 from harness.record.guard import guarded
 from harness.record.recorders import PyopenclRecorder, Recorder, TorchRecorder
@@ -27,6 +26,7 @@ class RecordingSession:
     def __init__(self, path: str | os.PathLike[str], recorder: Recorder) -> None:
         self._name = name = os.fspath(path)
         self._path = Path(name).absolute()  # the program may change directory
+        self._folder = Path.cwd()
         self._recorder = recorder
         self._loss = ""
         writer_for(name)
@@ -78,11 +78,7 @@ class RecordingSession:
             return 0
 
     def _convert(self, status: int) -> int:
-        if self._recorder.journals and journal.drop_torn_row(self.raw):
-            self.lost("its last row was cut short")
-        written = self.raw.stat().st_size if self.raw.exists() else 0
-        if written <= len(journal.HEADER):
-            self.raw.unlink(missing_ok=True)
+        self.lost(raw_file.trim(self.raw, self._recorder.journals))
         if self._loss:
             raise self._unwritten(
                 f"the recording is incomplete ({self._loss}); mend that and record again"
@@ -92,10 +88,8 @@ class RecordingSession:
             raise self._unwritten(self._why_empty(killer))
         if killer and self._path.exists():
             raise self._unwritten(f"{killer} cut the program short, so the earlier file stays")
-        device = self._recorder.device
-        index = (device or "").partition(":")[2]
         try:
-            trace = load(f"{self.raw}@{device}" if index else self.raw)
+            trace = raw_file.read(self.raw, str(self.raw), self._recorder.device, self._folder)
             save(trace, self._path)
         except InputError as error:
             raise self._unwritten(str(error)) from None

@@ -9,7 +9,7 @@ from allocators.errors import InputError
 from allocators.specs.spec import Spec, SpecLike
 from harness.engine.conditions import ConditionOptions, Conditions
 from harness.execution.executor import ExecutionOptions, Executor
-from harness.loading import TraceLike, load, load_all
+from harness.loading import TraceLike, is_run, load, load_all
 from harness.traces.trace import Trace
 from harness.workflows.answer import Place, check_report
 
@@ -63,6 +63,7 @@ class Bench:
                 raise TypeError(f"unexpected keyword argument {name!r}")
         self.doing = options.get("progress") or quiet
         self.report = options.get("report")
+        self._timeout = options.get("timeout")
         self.conditions = Conditions.parse(**_among(given, ConditionOptions))
         device = self.conditions.device
         if not isinstance(device, str) and not hasattr(device, "alloc"):
@@ -79,8 +80,8 @@ class Bench:
 
     def load(self, source: TraceLike) -> Trace:
         """One trace, as its file has it."""
-        self.doing("reading the trace")
-        return load(source, self.conditions.dims)
+        self.doing("running the program" if is_run(source) else "reading the trace")
+        return load(source, self.conditions.dims, timeout=self._timeout)
 
     def trace(self, source: TraceLike) -> Trace:
         """One trace with something in it, as a policy is to see it."""
@@ -90,7 +91,7 @@ class Bench:
 
     def traces(self, sources: Traces) -> list[Trace]:
         self.doing("reading the traces")
-        loaded = load_all(listed(sources), self.conditions.dims)
+        loaded = load_all(listed(sources), self.conditions.dims, timeout=self._timeout)
         return [self.conditions.prepare(trace) for trace in loaded]
 
 

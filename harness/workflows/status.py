@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from harness.engine.result import Result
     from harness.workflows.answer import Answer
 
+from harness.record.errors import ProgramFailed as ProgramFailed  # the command line catches it
+
 
 class Status(enum.IntEnum):
     """The values are the commands' exit codes."""
