@@ -43,7 +43,7 @@ Timeout = Annotated[
     float | None,
     Option(
         metavar="SECONDS",
-        help="Make a policy's import or replay, or a run: program, an error if it takes longer.",
+        help="The most that a policy's import or replay, or a run: program, may take.",
     ),
 ]
 Strict = Annotated[

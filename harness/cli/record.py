@@ -14,15 +14,26 @@ from harness.workflows.record import record
 def command(
     script: Annotated[
         str,
-        Argument(metavar="PROGRAM", help="A Python script, or any executable that uses OpenCL."),
+        Argument(
+            metavar="PROGRAM", help="A Python script or module, or any executable that uses OpenCL."
+        ),
     ],
     output: Annotated[
-        Path, Option("--output", "-o", metavar="FILE", help="A .csv, .csv.gz or .parquet to write.")
+        Path,
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="A .csv, .csv.gz or .parquet to write. {rank} and {pid} are filled in.",
+        ),
     ],
     arguments: Annotated[
         list[str] | None, Argument(metavar="ARGS", help="Passed on to the program.")
     ] = None,
-    torch: Annotated[bool, Option("--torch", help="Record PyTorch, not pyopencl.")] = False,
+    module: Annotated[bool, Option("-m", help="PROGRAM is a module, as for python -m.")] = False,
+    torch: Annotated[
+        bool, Option("--torch", help="Record PyTorch, even if the program uses pyopencl.")
+    ] = False,
     device: Annotated[
         str | None,
         Option(
@@ -33,7 +44,9 @@ def command(
     ] = None,
 ) -> None:
     """Run an OpenCL or PyTorch program and record its allocations."""
-    recorded = record(script, arguments or [], output=output, torch=torch, device=device)
+    recorded = record(
+        script, arguments or [], output=output, module=module, torch=torch, device=device
+    )
     if recorded.allocations:
-        say(f"wrote {text.plural(recorded.allocations, 'allocation')} to {output}")
+        say(f"wrote {text.plural(recorded.allocations, 'allocation')} to {recorded.output}")
     raise typer.Exit(recorded.returncode)

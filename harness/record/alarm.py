@@ -12,7 +12,7 @@ class Alarm:
     """A file whose room is taken beforehand. If even that cannot be written, its absence tells.
 
     A pipe would not do: the program may close descriptors that it does not know.
-    The OpenCL layer appends notes after that room, each a line with a kind and a subject.
+    A recorder appends notes after that room, each a line with a kind and a subject.
     """
 
     def __init__(self, raw: Path) -> None:
@@ -34,6 +34,14 @@ class Alarm:
             return self.path.read_bytes()[:_ROOM_BYTES].decode(errors="replace").strip()
         except OSError:
             return _UNKNOWN
+
+    def note(self, kind: str, subject: str = "") -> None:
+        try:
+            with self.path.open("r+b") as file:  # a removed file must stay removed
+                file.seek(0, os.SEEK_END)
+                file.write(f"{kind} {subject}\n".encode(errors="replace"))
+        except OSError as error:
+            self.sound(reason_of(error))
 
     def notes(self, kind: str) -> list[str]:
         """The subjects of that kind, in order and each once."""

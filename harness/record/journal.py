@@ -86,6 +86,10 @@ class Journal:
             self.fail(reason_of(error))
 
 
+def has_events(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > len(HEADER)
+
+
 def drop_torn_row(path: Path) -> bool:
     """Cut off a last row that was written in part, and say whether there was one."""
     whole = size = 0

@@ -5,12 +5,13 @@ import importlib.util
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from allocators.errors import InputError
 from harness.formats.logs.json_guard import GuardedJson
+from harness.record import line_tracer
 from harness.record.alarm import reason_of
 from harness.system.signals import undisturbed
 
@@ -25,34 +26,84 @@ def check(device: str | None) -> None:
         raise InputError("PyTorch is not installed beside allocbench; run: pip install torch")
 
 
-@contextmanager
-def capture(path: Path, device: str | None, lost: Callable[[str], None]) -> Iterator[None]:
-    """Write a profiler trace or a snapshot when the block ends, or give `lost` the reason."""
+def on_cpu(device: str | None) -> bool:
+    """Whether `capture` takes the CPU."""
     torch: Any = importlib.import_module("torch")
-    if device == "cpu" or (device is None and not torch.cuda.is_available()):
-        activities = [torch.profiler.ProfilerActivity.CPU]
-        profiler = torch.profiler.profile(activities=activities, profile_memory=True)
-        profiler.start()
-        try:
-            yield
-        finally:
-            with _handing_over(lost):
-                profiler.stop()
+    return device == "cpu" or (device is None and not torch.cuda.is_available())
+
+
+def capture(
+    path: Path,
+    device: str | None,
+    lost: Callable[[str], None],
+    wanted: Callable[[], bool] = lambda: True,
+) -> AbstractContextManager[None]:
+    """Write a profiler trace or a snapshot when the block ends, or give `lost` the reason.
+
+    Neither happens unless it is still `wanted` then.
+    """
+    torch: Any = importlib.import_module("torch")
+    if on_cpu(device):
+        return _profile(torch, path, lost, wanted)
+    return _history(torch, device, path, lost, wanted)
+
+
+@contextmanager
+def _profile(
+    torch: Any, path: Path, lost: Callable[[str], None], wanted: Callable[[], bool]
+) -> Iterator[None]:
+    activities = [torch.profiler.ProfilerActivity.CPU]
+    profiler = torch.profiler.profile(activities=activities, profile_memory=True)
+    running, displaced = ExitStack(), False
+    theirs = torch.autograd.profiler.profile
+    prepare = theirs._prepare_trace
+
+    def give_way(self: Any) -> None:
+        """PyTorch runs one profiler at a time, and crashes on the export of a displaced one."""
+        nonlocal displaced
+        displaced = True
+        running.close()
+        prepare(self)
+
+    profiler.start()
+    running.callback(profiler.stop)
+    try:
+        running.callback(setattr, theirs, "_prepare_trace", prepare)
+        theirs._prepare_trace = give_way
+        running.enter_context(line_tracer.tracing(torch._C._profiler._RecordFunctionFast))
+        yield
+    finally:
+        with _handing_over(lost):
+            running.close()
+            if wanted() and displaced:
+                lost("the program starts a profiler of its own; turn that off, or read its profile")
+            elif wanted():
+                path.unlink(missing_ok=True)
                 profiler.export_chrome_trace(str(path))
                 _check_export(path, lost)
-    elif torch.cuda.is_available():
-        memory = torch.cuda.memory
-        memory._record_memory_history("all", context="alloc", stacks="python")
-        try:
-            yield
-        finally:
-            with _handing_over(lost):
-                try:
-                    memory._dump_snapshot(str(path))
-                finally:
-                    memory._record_memory_history(None)
-    else:
+
+
+@contextmanager
+def _history(
+    torch: Any,
+    device: str | None,
+    path: Path,
+    lost: Callable[[str], None],
+    wanted: Callable[[], bool],
+) -> Iterator[None]:
+    if not torch.cuda.is_available():
         raise InputError(f"cannot record on {device}: PyTorch finds no CUDA device; use cpu")
+    memory = torch.cuda.memory
+    memory._record_memory_history("all", context="alloc", stacks="python")
+    try:
+        yield
+    finally:
+        with _handing_over(lost):
+            try:
+                if wanted():
+                    memory._dump_snapshot(str(path))
+            finally:
+                memory._record_memory_history(None)
 
 
 @contextmanager

@@ -4,20 +4,26 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness import formats
+from harness.formats.logs import torch_profiler
 from harness.formats.source import Source
 from harness.record import journal
+from harness.record.frames import with_portable_stacks
+from harness.record.line_marks import with_marks
 from harness.traces.trace import Trace
 
 
 def trim(raw: Path, journals: bool) -> str:
     """Cut off a torn row, and remove a file without events. Give the reason if any was lost."""
     torn = journals and journal.drop_torn_row(raw)
-    if raw.exists() and raw.stat().st_size <= len(journal.HEADER):
-        raw.unlink()
+    if not journal.has_events(raw):
+        raw.unlink(missing_ok=True)
     return "its last row was cut short" if torn else ""
 
 
 def read(raw: Path, name: str, device: str | None, folder: Path) -> Trace:
     """`folder` is where the program started."""
     source = Source(raw, name, device if device and ":" in device else None)
-    return replace(formats.read(source), name=name, file=None)
+    trace = formats.read(source)
+    if torch_profiler.recognise(source):
+        trace = with_marks(trace, raw)
+    return replace(with_portable_stacks(trace, folder), name=name, file=None)

@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import Protocol
 
 from allocators.errors import InputError
-from harness.record import pytorch
+from harness.record import journal, notes, pytorch
+from harness.record.alarm import Alarm
 from harness.record.launch import Launch
 from harness.record.layer.recorder import LayerRecorder
 from harness.record.program import Program
+
+_NOT_HANDED_OVER = "PyTorch handed over no events; let the program end in Python, not in a crash"
 
 
 class Recorder(Protocol):
@@ -32,18 +35,31 @@ class Recorder(Protocol):
     def why_empty(self) -> str: ...
 
 
-class PyopenclRecorder:
-    journals = True
+class PythonRecorder:
+    """Takes pyopencl if the program allocates with it, and otherwise PyTorch."""
+
     device = None
 
+    def __init__(self) -> None:
+        self.journals = True
+        self._imported_torch = False
+
     def launch(self, command: Sequence[str], raw: Path) -> Launch:
-        return _in_python("opencl", command, raw)
+        return _in_python(notes.EITHER, command, raw)
 
     def review(self, raw: Path) -> str:
+        _refuse_missing_module(raw)
+        alarm = Alarm(raw)
+        self._imported_torch = bool(alarm.notes(notes.TORCH_BEGAN))
+        self.journals = not alarm.notes(notes.TORCH_CHOSEN)
+        if self._imported_torch and self.journals and not journal.has_events(raw):
+            return _NOT_HANDED_OVER
         return ""
 
     def why_empty(self) -> str:
-        return "pyopencl allocated nothing; for a PyTorch program use --torch"
+        if self._imported_torch:
+            return _NOT_HANDED_OVER
+        return "the program allocated nothing with pyopencl, and did not import torch"
 
 
 class TorchRecorder:
@@ -54,13 +70,27 @@ class TorchRecorder:
         self.device = device
 
     def launch(self, command: Sequence[str], raw: Path) -> Launch:
-        return _in_python(self.device or "torch", command, raw)
+        return _in_python(self.device or notes.TORCH, command, raw)
 
     def review(self, raw: Path) -> str:
+        _refuse_missing_module(raw)
         return ""
 
     def why_empty(self) -> str:
-        return "PyTorch handed over no events; let the program end in Python, not in a crash"
+        return _NOT_HANDED_OVER
+
+
+class PyopenclRecorder(PythonRecorder):
+    """For a block of this process, in which PyTorch is not watched."""
+
+    def why_empty(self) -> str:
+        return "pyopencl allocated nothing; for PyTorch use record_torch"
+
+
+def _refuse_missing_module(raw: Path) -> None:
+    for module in Alarm(raw).notes(notes.NO_MODULE):
+        raw.unlink(missing_ok=True)
+        raise InputError(f"no module named {module}; check the name and the working directory")
 
 
 def _in_python(kind: str, command: Sequence[str], raw: Path) -> Launch:
@@ -71,7 +101,7 @@ def choose(program: Program, torch: bool = False, device: str | None = None) -> 
     if device is not None and not torch:
         raise InputError("--device chooses among PyTorch's devices; add --torch, or leave it out")
     if program.is_python:
-        return TorchRecorder(device) if torch else PyopenclRecorder()
+        return TorchRecorder(device) if torch else PythonRecorder()
     if torch:
         raise InputError(
             f"{program.path} is not a Python file; with --torch name the script, without `python`"

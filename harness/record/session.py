@@ -13,6 +13,7 @@ from harness.formats import save, writer_for
 from harness.record import launch, opencl, pytorch, raw_file
 from harness.record.alarm import Alarm, reason_of
 from harness.record.guard import guarded
+from harness.record.output_name import OutputName
 from harness.record.recorders import PyopenclRecorder, Recorder, TorchRecorder
 from harness.system.files import check_folder
 from harness.system.signals import undisturbed, unwinding
@@ -24,20 +25,26 @@ class RecordingSession:
     """Its raw file lies beside the output, and is a trace in itself if a crash leaves it there."""
 
     def __init__(self, path: str | os.PathLike[str], recorder: Recorder) -> None:
-        self._name = name = os.fspath(path)
-        self._path = Path(name).absolute()  # the program may change directory
-        self._folder = Path.cwd()
+        self._output = OutputName(os.fspath(path))
+        self.name = name = self._output.pending()
+        """Of the output. It is final once the recording has finished."""
+        self._folder = Path.cwd()  # the program may change directory
+        self._pid = os.getpid()
         self._recorder = recorder
         self._loss = ""
         writer_for(name)
-        self.raw = self._path.with_name(f"allocbench-{secrets.token_hex(4)}.partial")
-        check_folder(self._path.parent)
+        self.raw = self._output.folder / f"allocbench-{secrets.token_hex(4)}.partial"
+        check_folder(self.raw.parent)
         try:
             if self._path.exists() and not self._path.is_file():
                 raise InputError(f"cannot write {name}: it is not a regular file; name another")
-            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self.raw.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"cannot write {name}: {error.strerror}; name another") from None
+
+    @property
+    def _path(self) -> Path:
+        return self._folder / self.name
 
     def lost(self, reason: str) -> None:
         """Note that the raw file lacks events. It then never becomes the output."""
@@ -47,7 +54,12 @@ class RecordingSession:
         """Record a program in a child process. Return the allocations written, and its status."""
         start = self._recorder.launch(command, self.raw)
         alarm = Alarm(self.raw)
-        with guarded(self._path, self.raw, alarm.path) as watch:
+        with guarded(self._path, self.raw, alarm.path) as tell:
+
+            def watch(pid: int) -> None:
+                self._pid = pid or self._pid
+                tell(pid)
+
             try:
                 self._arm(alarm)
                 status = launch.run(start, watch)
@@ -63,11 +75,12 @@ class RecordingSession:
             alarm.arm()
         except OSError as error:
             raise InputError(
-                f"cannot write {self._name}: {reason_of(error)}; make room, or name another"
+                f"cannot write {self.name}: {reason_of(error)}; make room, or name another"
             ) from None
 
     def finish(self, status: int) -> int:
         """Write the trace and count its allocations. A failed program's own error comes first."""
+        self.name = self._output.settled(self._pid, self._folder)
         try:
             with undisturbed():
                 return self._convert(status)
@@ -103,7 +116,7 @@ class RecordingSession:
 
     def _unwritten(self, reason: str) -> InputError:
         kept = f"; what was captured is in {self.raw}" if self.raw.exists() else ""
-        return InputError(f"{self._name} was not written: {reason}{kept}")
+        return InputError(f"{self.name} was not written: {reason}{kept}")
 
 
 def _killer(status: int) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.record.program import find
+from harness.record.program import find, find_module
 from harness.record.recorders import choose
 from harness.record.session import RecordingSession
 from harness.report import text
@@ -48,12 +48,16 @@ def record(
     arguments: Sequence[str] = (),
     *,
     output: Place,
+    module: bool = False,
     torch: bool = False,
     device: str | None = None,
 ) -> RecordedRun:
-    """Run a pyopencl script, any OpenCL executable, or with `torch` a PyTorch script."""
-    program = find(os.fspath(script))
+    """Run a pyopencl or PyTorch script, or any OpenCL executable.
+
+    With `module`, `script` names a module. `{rank}` and `{pid}` may stand in `output`.
+    """
+    program = find_module(os.fspath(script)) if module else find(os.fspath(script))
     session = RecordingSession(output, choose(program, torch, device))
     words = [arguments] if isinstance(arguments, str) else map(str, arguments)
-    allocations, returncode = session.run([program.path, *words])
-    return RecordedRun(Path(output), allocations, returncode)
+    allocations, returncode = session.run([*program.words, *words])
+    return RecordedRun(Path(session.name), allocations, returncode)

@@ -14,12 +14,12 @@ from allocators.native import compiler
 from harness.record.alarm import Alarm
 from harness.record.launch import Launch
 from harness.record.layer.linkage import why_not_loaded
+from harness.record.unseen import some
 
 SOURCE = Path(__file__).with_name("layer.c")
 # A loader may unload its layers while the driver still holds our callbacks.
 _FLAGS = (*compiler.SHARED, "-std=gnu11", "-pthread", "-Wl,-z,nodelete")
 _GRACE_SECONDS = 0.5
-_NAMED = 3
 
 log = logging.getLogger("allocbench")
 
@@ -67,18 +67,18 @@ class LayerRecorder:
     def review(self, raw: Path) -> str:
         alarm = Alarm(raw)
         self._loaded = bool(alarm.notes("loaded"))
-        recorded = _some(alarm.notes("recorded"))
+        recorded = some(alarm.notes("recorded"))
         if skipped := alarm.notes("skipped"):
             log.warning(
                 "only %s is recorded, the first to allocate; left out: %s. Record each by itself",
                 recorded,
-                _some(skipped),
+                some(skipped),
             )
         if unseen := alarm.notes("unseen"):
             log.warning(
                 "the program looked up %s; what it allocates that way is not recorded, "
                 "since extensions bypass the loader",
-                _some(unseen),
+                some(unseen),
             )
         if _still_written(raw):
             return f"{recorded} still runs, and {Path(self._program).name} did not wait for it"
@@ -88,11 +88,6 @@ class LayerRecorder:
         if self._loaded:
             return "the program used OpenCL, but allocated nothing; check its arguments"
         return why_not_loaded(self._program)
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-    return ", ".join(names[:_NAMED]) + more
 
 
 def _still_written(raw: Path) -> bool:

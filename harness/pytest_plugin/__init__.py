@@ -1,0 +1,48 @@
+"""`@pytest.mark.allocbench(peak="30MiB")`: record a test, and fail it if it needs more memory.
+
+Every pytest run in the environment loads this file, so it imports the rest only for a marked test.
+"""
+
+from collections.abc import Generator
+
+import pytest
+
+_MARKER = "allocbench"
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        f"{_MARKER}(peak, allocator=None, device=None): fail if the test's PyTorch or pyopencl "
+        "allocations exceed `peak` live bytes, or with a policy as `allocator`, reserved bytes",
+    )
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
+    marker = item.get_closest_marker(_MARKER)
+    if marker is None:
+        return (yield)
+
+    from allocators.errors import InputError
+    from harness.pytest_plugin.budget import MemoryBudget
+    from harness.record.block import BlockRecording
+
+    try:
+        budget = MemoryBudget.parse(marker.args, marker.kwargs)
+        recording = BlockRecording(item.nodeid, budget.device, item.config.rootpath)
+    except InputError as error:
+        raise _failure(str(error)) from None
+    with recording:
+        result = yield
+    try:
+        excess = budget.excess(recording.trace())
+    except InputError as error:
+        raise _failure(str(error)) from None
+    if excess:
+        raise _failure(excess)
+    return result
+
+
+def _failure(message: str) -> BaseException:
+    return pytest.fail.Exception(f"allocbench: {message}", pytrace=False)
