@@ -14,7 +14,7 @@ from allocators.errors import InputError as InputError  # the package exports it
 from allocators.errors import suggest
 from harness import corpus, formats
 from harness.formats import save as save  # the suites find it here, on any commit
-from harness.formats.source import Source, UnknownFormat
+from harness.formats.source import PLAINLY, Progress, Reading, Source, UnknownFormat
 from harness.graphs.dims import DimValues, split_dims
 from harness.graphs.model import Graph
 from harness.graphs.unused_dims import warn_of_unused_dims
@@ -37,12 +37,20 @@ class NoTraces(InputError):
     """A folder or a pattern that stands for no trace."""
 
 
-def load(source: TraceLike, dims: DimValues | None = None) -> Trace:
+def load(
+    source: TraceLike,
+    dims: DimValues | None = None,
+    *,
+    failed_device: bool = False,
+    progress: Progress = PLAINLY.progress,
+) -> Trace:
     """Read one trace, by any name that the commands take. Bad input raises `InputError`.
 
     `dims` binds a model's symbolic dimensions. Lists of values give one run after another.
+    With `failed_device`, a recording of several devices gives the one that ran out of memory,
+    and no warning tells of the failure.
     """
-    return _only(source, load_all([source], dims))
+    return _only(source, load_all([source], dims, reading=Reading(failed_device, progress)))
 
 
 def _only(source: TraceLike, traces: list[Trace]) -> Trace:
@@ -52,7 +60,11 @@ def _only(source: TraceLike, traces: list[Trace]) -> Trace:
 
 
 def load_all(
-    sources: Iterable[TraceLike], dims: DimValues | None = None, *, skip_empty: bool = False
+    sources: Iterable[TraceLike],
+    dims: DimValues | None = None,
+    *,
+    skip_empty: bool = False,
+    reading: Reading = PLAINLY,
 ) -> list[Trace]:
     """Read files, folders, bundled names and patterns of them. A path wins over a name.
 
@@ -61,7 +73,7 @@ def load_all(
     traces = []
     for source in sources:
         try:
-            traces += _load(source, dims or {})
+            traces += _load(source, dims or {}, reading)
         except NoTraces as error:
             if not skip_empty:
                 raise
@@ -70,15 +82,15 @@ def load_all(
     return traces
 
 
-def _load(source: TraceLike, dims: DimValues) -> list[Trace]:
+def _load(source: TraceLike, dims: DimValues, reading: Reading) -> list[Trace]:
     if isinstance(source, Trace):
         return [source]
     if isinstance(source, dict):
-        return [formats.read_snapshot(source)]
+        return [formats.read_snapshot(source, reading)]
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"{source!r:.40} is no trace; give a Trace, a name or a PyTorch snapshot")
     name = os.fspath(source)
-    if traces := _load_path(name, dims):
+    if traces := _load_path(name, dims, reading):
         return traces
     if name.startswith(GENERATED):
         return [replace(generators.generate(name.removeprefix(GENERATED)), name=name)]
@@ -89,11 +101,11 @@ def _load(source: TraceLike, dims: DimValues) -> list[Trace]:
     return load_bundled(name)
 
 
-def _load_path(name: str, dims: DimValues) -> list[Trace]:
+def _load_path(name: str, dims: DimValues, reading: Reading = PLAINLY) -> list[Trace]:
     """Nothing, if no file or folder has that name."""
     if os.path.isdir(folder := os.path.expanduser(name)):  # noqa: PTH111, PTH112
-        return _read_folder(Path(folder), dims)
-    source = _source(name, dims)
+        return _read_folder(Path(folder), dims, reading)
+    source = _source(name, dims, reading)
     if source is None:
         return []
     traces = [formats.read(source)]
@@ -122,16 +134,16 @@ def find_file(name: str) -> tuple[Source, DimValues] | None:
     return (source, source.dims) if source else None
 
 
-def _source(name: str, dims: DimValues) -> Source | None:
+def _source(name: str, dims: DimValues, reading: Reading = PLAINLY) -> Source | None:
     """Dimensions in the name overrule `dims`."""
     # Unlike Path's methods, these do not raise for an overlong name or an unknown user.
     whole = os.path.expanduser(name)  # noqa: PTH111
     for path, named in ((whole, {}), split_dims(whole)):
         if os.path.lexists(path):
-            return Source(Path(path), name, None, {**dims, **named})
+            return Source(Path(path), name, None, {**dims, **named}, reading)
         file, _, device = path.rpartition("@")
         if os.path.isfile(file):  # noqa: PTH113
-            return Source(Path(file), name, device, {**dims, **named})
+            return Source(Path(file), name, device, {**dims, **named}, reading)
     return None
 
 
@@ -194,13 +206,14 @@ def _nearest_name(name: str) -> str | None:
     return f"did you mean {name.removesuffix(stem) + nearest[0]!r}?" if nearest else None
 
 
-def _read_folder(folder: Path, dims: DimValues) -> list[Trace]:
+def _read_folder(folder: Path, dims: DimValues, reading: Reading) -> list[Trace]:
     traces, skipped = [], []
     for path in sorted(folder.rglob("*")):
         parts = path.relative_to(folder).parts
         if path.is_file() and not any(part.startswith(".") for part in parts):
+            source = Source(path, dims=dims, reading=reading)
             try:
-                traces.append(formats.read(Source(path, dims=dims)).require_history())
+                traces.append(formats.read(source).require_history())
             except NoHistory as error:
                 log.warning("skipped %s", error)
             except UnknownFormat:

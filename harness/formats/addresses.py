@@ -13,6 +13,11 @@ from harness.traces.trace import Trace
 log = logging.getLogger("allocbench")
 
 
+def warn_of_unmatched(name: str, count: int) -> None:
+    if count:
+        log.warning("%s: frees with no recorded allocation, left out: %d", name, count)
+
+
 class AddressBuilder:
     """Numbers the allocations from 0, and counts what a log that missed events leaves unpaired."""
 
@@ -42,11 +47,11 @@ class AddressBuilder:
         id = self._live[address] = str(len(self._builder))
         self._builder.alloc(id, nbytes, form, label, **cells)
 
-    def free(self, address: int) -> None:
+    def free(self, address: int, free_ns: int = -1) -> None:
         if (id := self._live.pop(address, None)) is None:
             self._unmatched += 1
         else:
-            self._builder.free(id)
+            self._builder.free(id, free_ns)
 
     def trim(self) -> None:
         self._builder.trim()
@@ -59,8 +64,8 @@ class AddressBuilder:
         self._failed += 1
 
     def build(self, name: str, **facts: Any) -> Trace:
+        warn_of_unmatched(name, self._unmatched)
         for count, what in (
-            (self._unmatched, "frees with no recorded allocation, left out"),
             (self._unfreed, "addresses reused with no recorded free, taken as freed there"),
             (self._failed, "failed allocations, left out"),
         ):

@@ -2,8 +2,9 @@
 
 import functools
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from allocators.api import Request
 from allocators.errors import InputError, suggest
@@ -15,14 +16,28 @@ from harness.formats.format import Format
 from harness.formats.names import changed_ids, harmless
 from harness.formats.sink import csv_writer
 from harness.formats.source import Source
+from harness.formats.stack_cells import StackCells, StackReader
 from harness.formats.table import column_name, find_header, open_rows
 from harness.system.files import protect_cell, unprotect_cell
 from harness.traces.builder import TraceBuilder
+from harness.traces.columns import ALLOC_TIME, FREE_TIME, STACK
 from harness.traces.events import EventKind
 from harness.traces.features import Feature
 from harness.traces.trace import Trace, check_request
 
-COLUMNS = ("op", "id", "size", "shape", "dtype", "scope", "alignment", "stream", "label")
+COLUMNS = (
+    "op",
+    "id",
+    "size",
+    "shape",
+    "dtype",
+    "scope",
+    "alignment",
+    "stream",
+    "label",
+    "stack",
+    "time_ns",
+)
 _OP_OF = {EventKind.ALLOC: "alloc", EventKind.FREE: "free", EventKind.TRIM: "trim"}
 _OPS = tuple(_OP_OF.values())
 
@@ -57,6 +72,7 @@ def check_columns(place: str, names: Collection[str]) -> None:
 def add_events(builder: TraceBuilder, rows: Iterable[tuple[str, ...]], delimiter: str) -> None:
     """Add rows whose cells are in the order of `COLUMNS`."""
     parse = functools.lru_cache(1 << 16)(functools.partial(_parse_request, delimiter))
+    stacks = StackReader()
     for row in rows:
         op = row[0] if row[0] in _OPS else row[0].strip().lower()
         id = row[1] if row[1].isdigit() else unprotect_cell(cells.identifier(row[1]))
@@ -71,9 +87,25 @@ def add_events(builder: TraceBuilder, rows: Iterable[tuple[str, ...]], delimiter
         elif not id:
             raise InputError(f"this {op} has no id; give each allocation one")
         elif op == "free":
-            builder.free(id)
+            builder.free(id, _time(row[10], delimiter) if row[10] else -1)
+        elif row[9] or row[10]:
+            known: dict[str, Any] = {}
+            if stack := stacks.stack(row[9]):
+                known[STACK.name] = stack
+            if row[10]:
+                known[ALLOC_TIME.name] = _time(row[10], delimiter)
+            builder.alloc(id, *parse(*row[2:8]), unprotect_cell(row[8].strip()), **known)
         else:
             builder.alloc(id, *parse(*row[2:8]), unprotect_cell(row[8].strip()))
+
+
+def _time(cell: str, delimiter: str) -> int:
+    """-1 where it is blank."""
+    if not (text := cells.clean(cell)):
+        return -1
+    if (time := cells.integer("time_ns", text, delimiter)) < 0:
+        raise InputError(f"time_ns {text} is negative; count from 0, or leave it blank")
+    return time
 
 
 def _parse_request(delimiter: str, *texts: str) -> tuple[int, Form]:
@@ -125,21 +157,51 @@ def write(trace: Trace, path: Path) -> None:
     if any(labels):
         names.append("label")
         tails = [[label] for label in labels]
+    features = trace.features
+    has_stacks, has_times = Feature.STACKS in features, Feature.TIMESTAMPS in features
+    if has_stacks:
+        names.append("stack")
+    blank = [""] * (len(names) - 2)
+    if has_times:
+        names.append("time_ns")
 
     def rows() -> Iterator[list[object]]:
-        blank = [""] * (len(names) - 2)
+        stacks = _stack_cells(trace)
+        times = {EventKind.ALLOC: trace.column(ALLOC_TIME), EventKind.FREE: trace.column(FREE_TIME)}
+        time_of = {kind.value: column.data for kind, column in times.items()}
         table, alloc = trace.lifetimes, EventKind.ALLOC.value
         nbytes, form, label = table.nbytes.data, table.form.data, trace.label.data
         op_of = {kind.value: op for kind, op in _OP_OF.items()}
         for kind, row, id in _named_events(trace):
             if kind == alloc:
-                yield ["alloc", id, nbytes[row], *forms[form[row]], *tails[label[row]]]
+                line = ["alloc", id, nbytes[row], *forms[form[row]], *tails[label[row]]]
+                if has_stacks:
+                    line.append(stacks(row))
             else:
-                yield [op_of[kind], id, *blank]
+                line = [op_of[kind], id, *blank]
+            if has_times:
+                time = time_of[kind][row] if kind in time_of else -1
+                line.append(time if time >= 0 else "")
+            yield line
 
     with csv_writer(path) as writer:
         writer.writerow(names)
         writer.writerows(rows())
+
+
+def _stack_cells(trace: Trace) -> Callable[[int], str]:
+    """From each row, in the order in which they are written, to its cell."""
+    (codes, stacks), writer = trace.column(STACK), StackCells()
+    numbers: dict[int, str] = {}
+
+    def cell(row: int) -> str:
+        if (code := int(codes[row])) in numbers:
+            return numbers[code]
+        text = writer.cell(stacks[code])
+        numbers[code] = text.partition("=")[0]
+        return text
+
+    return cell
 
 
 def label_cell(label: str) -> str:
@@ -194,6 +256,8 @@ FORMAT = Format(
             Feature.SCOPES,
             Feature.STREAMS,
             Feature.TRIMS,
+            Feature.STACKS,
+            Feature.TIMESTAMPS,
         }
     ),
     endings=(".csv", ".csv.gz"),

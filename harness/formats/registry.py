@@ -1,5 +1,6 @@
 """The list of formats, and the choice among them: by content to read, and by name to write."""
 
+import logging
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -11,9 +12,12 @@ from harness.formats.format import Format, warn_of_loss
 from harness.formats.logs import malloc_lab, mtrace, opencl_intercept, rmm, torch_profiler
 from harness.formats.models import onnx_model, own_json, tflite_model, tvm
 from harness.formats.parquet import file as parquet
-from harness.formats.source import Source, UnknownFormat
+from harness.formats.source import PLAINLY, Reading, Source, UnknownFormat
 from harness.graphs.model import Graph
+from harness.traces.columns import FAILURES
 from harness.traces.trace import Trace
+
+log = logging.getLogger("allocbench")
 
 FORMATS: list[Format] = [
     parquet.FORMAT,
@@ -42,14 +46,30 @@ def read(source: Source) -> Trace:
     trace = format.read(source)
     if not len(trace):
         raise InputError(f"{source.name}:1: no allocations; record at least one")
+    _warn_of_failures(trace, source.reading)
     facts = {**trace.facts, "format": format.name}
     return replace(trace, facts=facts, file=source.path.absolute())
 
 
-def read_snapshot(document: dict[str, Any]) -> Trace:
+def read_snapshot(document: dict[str, Any], reading: Reading = PLAINLY) -> Trace:
     """What `torch.cuda.memory._snapshot()` returns."""
-    trace = snapshot.from_document("snapshot", document)
+    trace = snapshot.from_document("snapshot", document, reading=reading)
+    _warn_of_failures(trace, reading)
     return replace(trace, facts={**trace.facts, "format": snapshot.NAME})
+
+
+def _warn_of_failures(trace: Trace, reading: Reading) -> None:
+    if reading.failed_device:
+        return
+    for device, failure in {each.device: each for each in trace.column(FAILURES)}.items():
+        log.warning(
+            "%s: the recording ran out of memory on %s%s, at a request of %s bytes that is not "
+            "replayed; allocbench explain says why",
+            trace.name,
+            device,
+            " (not the device that was read)" if failure.time is None else "",
+            f"{failure.requested_bytes:,}",
+        )
 
 
 def read_graphs(source: Source) -> list[Graph]:

@@ -6,8 +6,9 @@ import io
 import json
 import logging
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,6 +21,21 @@ _HEAD_BYTES = 1 << 16
 _CHUNK_BYTES = 1 << 18
 
 log = logging.getLogger("allocbench")
+
+
+Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the caller wants of a reader."""
+
+    failed_device: bool = False
+    """Whether the caller reports failures itself, and so wants the device that had one."""
+    progress: Progress = lambda doing: None
+
+
+PLAINLY = Reading()
 
 
 class UnknownFormat(InputError):
@@ -118,8 +134,10 @@ class Source:
         name: str | None = None,
         device: str | None = None,
         dims: DimValues | None = None,
+        reading: Reading = PLAINLY,
     ) -> None:
         self.path = path
+        self.reading = reading
         self.name = name or str(path)
         self.device = device
         """The one to read, where the file holds several."""

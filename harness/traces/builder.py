@@ -11,6 +11,7 @@ from allocators.lifetimes import Form, Ints
 from harness.traces import limits
 from harness.traces.columns import (
     COLUMNS,
+    FREE_TIME,
     LABEL,
     IntegerColumn,
     Interned,
@@ -56,10 +57,17 @@ class _Stacks:
     def __init__(self) -> None:
         self._codes = array("i")
         self._known: dict[Stack, int] = {(): 0}
+        self._by_identity: dict[int, int] = {}
+        """Of the stacks that `_known` keeps alive. It saves hashing every frame for every row."""
 
     def put(self, row: int, stack: Stack) -> None:
-        self._codes.extend(itertools.repeat(0, row - len(self._codes)))
-        self._codes.append(self._known.setdefault(stack, len(self._known)))
+        if len(self._codes) < row:
+            self._codes.extend(itertools.repeat(0, row - len(self._codes)))
+        if (code := self._by_identity.get(id(stack))) is None:
+            new = len(self._known)
+            if (code := self._known.setdefault(stack, new)) == new:
+                self._by_identity[id(stack)] = code
+        self._codes.append(code)
 
     def finish(self, rows: int) -> Stacks:
         self._codes.extend(itertools.repeat(0, rows - len(self._codes)))
@@ -100,6 +108,8 @@ class TraceBuilder:
         self._put_label = labels.put
         self._records: dict[str, list[Any]] = {}
         self._trims: list[int] = []
+        self._free_times = array("q")
+        """Rows and their times, in turn."""
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -144,13 +154,15 @@ class TraceBuilder:
     def record(self, column: RecordsColumn, record: Any) -> None:
         self._records.setdefault(column.name, []).append(record)
 
-    def free(self, id: str) -> None:
+    def free(self, id: str, free_ns: int = -1) -> None:
         row = self._live.pop(id, None)
         if row is None:
             if id in self._ids:
                 raise InputError(f"double free: id {id!r} is already freed; remove one free")
             raise InputError(f"free of unknown id {id!r}; allocate it first, or remove this free")
         self._end[row] = self._clock
+        if free_ns >= 0:
+            self._free_times.extend((row, free_ns))
         self._clock += 1
         if self._clock > limits.MAX_EVENTS:
             raise too_many_events()
@@ -168,5 +180,9 @@ class TraceBuilder:
         )
         columns: dict[str, Any] = {key: own.finish(len(self)) for key, own in self._cells.items()}
         columns |= {key: tuple(records) for key, records in self._records.items()}
+        if self._free_times:
+            rows, times = np.reshape(self._free_times, (-1, 2)).T
+            columns[FREE_TIME.name] = np.full(len(self), FREE_TIME.unknown, np.int64)
+            columns[FREE_TIME.name][rows] = times
         trims = np.array(self._trims, np.int64)
         return Trace(name, lifetimes, pack_ids(self._ids), trims, columns, facts)

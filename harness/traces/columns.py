@@ -34,6 +34,10 @@ class Column(ABC, Generic[Data]):
     shareable: bool = False
     """Whether it gives away nothing about the program, so that `without_names` may keep it."""
 
+    def shared(self, data: Data) -> Data:
+        """What `without_names` keeps of a column that is `shareable`."""
+        return data
+
     @abstractmethod
     def blank(self, rows: int) -> Data:
         """What a trace without this column reads as."""
@@ -81,10 +85,12 @@ class IntegerColumn(Column[Ints]):
 
 @dataclass(frozen=True, kw_only=True)
 class RecordsColumn(Column[tuple[Any, ...]]):
-    """Any number of records about the run as a whole. They do not hold for a part of its rows."""
+    """Any number of records about the run as a whole."""
 
     record: type
     """A dataclass or a named tuple, whose annotations are its schema in a file."""
+    of_any_rows: bool = False
+    """Whether they still hold for a part of the rows."""
 
     def blank(self, rows: int) -> tuple[Any, ...]:
         return ()
@@ -93,7 +99,13 @@ class RecordsColumn(Column[tuple[Any, ...]]):
         return not data
 
     def take(self, data: tuple[Any, ...], rows: Ints) -> tuple[Any, ...]:
-        return ()
+        return data if self.of_any_rows else ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class FailuresColumn(RecordsColumn):
+    def shared(self, data: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(failure._replace(stack=()) for failure in data)
 
 
 @dataclass(frozen=True)
@@ -114,10 +126,12 @@ LABEL = TextColumn("label", Feature.LABELS)
 STACK = StackColumn("stack", Feature.STACKS)
 ALLOC_TIME = IntegerColumn("alloc_ns", Feature.TIMESTAMPS)
 FREE_TIME = IntegerColumn("free_ns", Feature.TIMESTAMPS)
-FAILURES = RecordsColumn("failures", Feature.FAILURES, record=Failure)
+FAILURES = FailuresColumn("failures", Feature.FAILURES, shareable=True, record=Failure)
 STEPS = RecordsColumn("steps", Feature.STEPS, shareable=True, record=StepStart)
 STREAM_NAMES = RecordsColumn("stream_names", Feature.STREAM_NAMES, record=StreamName)
-EARLIER = RecordsColumn("earlier", Feature.EARLIER, shareable=True, record=EarlierMemory)
+EARLIER = RecordsColumn(
+    "earlier", Feature.EARLIER, shareable=True, record=EarlierMemory, of_any_rows=True
+)
 
 COLUMNS: dict[str, Column[Any]] = {
     column.name: column

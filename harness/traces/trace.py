@@ -17,7 +17,7 @@ from allocators.lifetimes import Codes, Form, Ints, Lifetimes, Mask, Overwrite
 from allocators.parts.tensors import TEXTURE_SCOPES, parse_scope
 from allocators.parts.units import MAX_BYTES, round_up
 from allocators.recording import Recording
-from harness.traces.columns import COLUMNS, LABEL, Column, Data, Interned
+from harness.traces.columns import COLUMNS, EARLIER, LABEL, Column, Data, Interned
 from harness.traces.events import EventKind, Events, in_order
 from harness.traces.features import Feature
 from harness.traces.packed_texts import PackedTexts
@@ -123,6 +123,11 @@ class Trace:
         return self.lifetimes.peak_live_bytes
 
     @property
+    def earlier_bytes(self) -> int:
+        """Memory from before the recording began, which has no rows but takes up capacity."""
+        return sum(each.nbytes for each in self.column(EARLIER))
+
+    @property
     def has_placements(self) -> bool:
         return self.recording is not None and self.recording.plan is not None
 
@@ -209,9 +214,13 @@ class Trace:
         return replace(self, lifetimes=table, ids=ids, columns=columns, recording=None)
 
     def without_names(self) -> Self:
-        """The trace with no labels or origin, and with numbers for ids, fit to be shared."""
+        """The trace with no labels, stacks, timestamps or origin, and with numbers for ids."""
         facts = {key: value for key, value in self.facts.items() if not isinstance(value, str)}
-        columns = {name: data for name, data in self.columns.items() if COLUMNS[name].shareable}
+        columns = {
+            name: COLUMNS[name].shared(data)
+            for name, data in self.columns.items()
+            if COLUMNS[name].shareable
+        }
         return replace(self, ids=np.arange(len(self)), columns=columns, facts=facts)
 
     def flatten_images(self, pitch: int) -> Self:

@@ -9,6 +9,7 @@ from allocators.errors import InputError
 from allocators.specs.spec import Spec, SpecLike
 from harness.engine.conditions import ConditionOptions, Conditions
 from harness.execution.executor import ExecutionOptions, Executor
+from harness.formats.source import Reading
 from harness.loading import TraceLike, load, load_all
 from harness.traces.trace import Trace
 from harness.workflows.answer import Place, check_report
@@ -77,20 +78,22 @@ class Bench:
     def __exit__(self, *exception: object) -> None:
         self.executor.__exit__()
 
-    def load(self, source: TraceLike) -> Trace:
+    def load(self, source: TraceLike, *, failed_device: bool = False) -> Trace:
         """One trace, as its file has it."""
         self.doing("reading the trace")
-        return load(source, self.conditions.dims)
+        return load(source, self.conditions.dims, failed_device=failed_device, progress=self.doing)
 
-    def trace(self, source: TraceLike) -> Trace:
+    def trace(self, source: TraceLike, *, failed_device: bool = False) -> Trace:
         """One trace with something in it, as a policy is to see it."""
-        if not len(loaded := self.load(source)):
+        if not len(loaded := self.load(source, failed_device=failed_device)):
             raise InputError(f"{loaded.name}: no allocations; give it at least one")
         return self.conditions.prepare(loaded)
 
     def traces(self, sources: Traces) -> list[Trace]:
         self.doing("reading the traces")
-        loaded = load_all(listed(sources), self.conditions.dims)
+        loaded = load_all(
+            listed(sources), self.conditions.dims, reading=Reading(progress=self.doing)
+        )
         return [self.conditions.prepare(trace) for trace in loaded]
 
 

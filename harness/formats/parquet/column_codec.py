@@ -8,8 +8,17 @@ from typing import Any
 import numpy as np
 
 from allocators.lifetimes import Codes, Ints
+from harness.formats.parquet import stack_codec
 from harness.formats.parquet.columns import ColumnReader
-from harness.traces.columns import COLUMNS, LABEL, IntegerColumn, RecordsColumn, TextColumn
+from harness.traces.columns import (
+    COLUMNS,
+    LABEL,
+    IntegerColumn,
+    RecordsColumn,
+    StackColumn,
+    TextColumn,
+)
+from harness.traces.stacks import Stacks
 from harness.traces.trace import Trace
 
 Cells = Callable[[slice], Any]
@@ -21,7 +30,7 @@ def encode(trace: Trace) -> tuple[dict[str, Cells], dict[str, Any]]:
     import pyarrow as pa
 
     cells: dict[str, Cells] = {}
-    records = {}
+    records: dict[str, Any] = {}
     for name in dict.fromkeys((LABEL.name, *trace.columns)):
         match column := COLUMNS[name]:
             case TextColumn():
@@ -29,6 +38,11 @@ def encode(trace: Trace) -> tuple[dict[str, Cells], dict[str, Any]]:
                 cells[name] = functools.partial(_texts, codes, pa.array(list(values), pa.string()))
             case IntegerColumn():
                 cells[name] = functools.partial(_integers, trace.column(column), column.unknown)
+            case StackColumn():
+                codes, stacks = trace.column(column)
+                used, indices = np.unique(codes, return_inverse=True)  # `take` leaves some unused
+                cells[name] = functools.partial(_integers, indices, -1)
+                records[name] = stack_codec.encode([stacks[code] for code in used.tolist()])
             case RecordsColumn():
                 import msgspec
 
@@ -61,6 +75,12 @@ def decode(
                 values, present = reader.integers(name)
                 values[~present] = column.unknown
                 columns[name] = values
+            case StackColumn() if name in names and name in records:
+                stacks = stack_codec.decode(records[name])
+                codes, present = reader.integers(name)
+                if not (present & (codes >= 0) & (codes < len(stacks))).all():
+                    raise ValueError("a row has no stack among those listed")
+                columns[name] = Stacks(codes.astype(np.int32), stacks)
             case RecordsColumn() if name in records:
                 import msgspec
 

@@ -73,7 +73,10 @@ def _read_lifetimes(name: str, stream: IO[bytes], file: Any, metadata: Any) -> T
         sizes.check_events(file, rows, len(metadata["trims"]))
     columns = ColumnReader(file)
     # Text goes first: the room that decoding it takes is then free again for the numbers.
-    described = column_codec.decode(columns, file.schema_arrow.names, metadata.get("records", {}))
+    with at(name):
+        described = column_codec.decode(
+            columns, file.schema_arrow.names, metadata.get("records", {})
+        )
     numbered = str(file.schema_arrow.field("id").type).startswith("int")
     ids = required("id") if numbered else columns.texts("id")
     nbytes = required("size")

@@ -1,14 +1,19 @@
 """Reads PyTorch's CUDA memory snapshots."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from allocators.errors import InputError, at
 from harness.formats.format import Format
 from harness.formats.snapshot import safe_pickle
-from harness.formats.snapshot.forward import to_trace
-from harness.formats.snapshot.records import Event, final_state, read_events, read_settings
+from harness.formats.snapshot.forward import Contents, to_trace
+from harness.formats.snapshot.history import has_failure, read_history, step_positions
+from harness.formats.snapshot.records import final_state, read_settings
 from harness.formats.snapshot.rewind import rewind
-from harness.formats.source import Source, UnknownFormat, read_whole
+from harness.formats.snapshot.sites import Sites
+from harness.formats.source import PLAINLY, Reading, Source, UnknownFormat, read_whole
 from harness.traces.device_choice import choose_device
 from harness.traces.trace import NoHistory, Trace
 
@@ -20,19 +25,53 @@ def recognise(source: Source) -> bool:
 
 
 def read(source: Source) -> Trace:
+    """The dictionaries are let go before the trace is made, so the two are never held together."""
+    with _no_collection():
+        contents = _contents(source.name, _unpickled(source), source.device, source.reading)
+    return _trace(source.name, contents, source.reading)
+
+
+def _unpickled(source: Source) -> Any:
     with source.binary() as stream:
         data = read_whole(stream)
+    source.reading.progress(f"unpickling {source.name}")
     with at(source.name):
-        document = safe_pickle.loads(data)
-    return from_document(source.name, document, source.device)
+        return safe_pickle.loads(data)
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """The collector would walk millions of new containers again and again, and free none."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def is_snapshot(document: Any) -> bool:
     return isinstance(document, dict) and "segments" in document
 
 
-def from_document(name: str, document: Any, wanted_device: str | None = None) -> Trace:
+def from_document(
+    name: str, document: Any, wanted_device: str | None = None, reading: Reading = PLAINLY
+) -> Trace:
     """A snapshot with no history gives the blocks that were live, which `info` can describe."""
+    return _trace(name, _contents(name, document, wanted_device, reading), reading)
+
+
+def _trace(name: str, contents: Contents, reading: Reading) -> Trace:
+    reading.progress(f"following the history of {name}")
+    with _checked(name):
+        trace = to_trace(name, contents)
+    if not len(trace):
+        raise NoHistory(name)
+    return trace
+
+
+def _contents(name: str, document: Any, wanted: str | None, reading: Reading) -> Contents:
     if isinstance(document, list) and document and isinstance(document[0], dict):
         document = {"segments": document}  # what torch.cuda.memory_snapshot() returns
     if not is_snapshot(document):
@@ -40,25 +79,38 @@ def from_document(name: str, document: Any, wanted_device: str | None = None) ->
             f"{name}: this is not a PyTorch memory snapshot; "
             "record one with allocbench record --torch"
         )
-    try:
+    with _checked(name):
         segments, histories = list(document["segments"]), list(document.get("device_traces") or ())
-        devices = {int(segment.get("device", 0)) for segment in segments}
-        devices |= {index for index, history in enumerate(histories) if history}
-        if not devices:
+        indices = {int(segment.get("device", 0)) for segment in segments}
+        indices |= {index for index, entries in enumerate(histories) if entries}
+        if not indices:
             raise NoHistory(name)
-        lengths = {
-            f"cuda:{d}": len(histories[d]) if d < len(histories) else 0 for d in sorted(devices)
-        }
-        device = int(choose_device(name, wanted_device, lengths).removeprefix("cuda:"))
-        events: list[Event] = read_events(
-            name, histories[device] if device < len(histories) else ()
-        )
-        with at(name):
-            state = final_state(each for each in segments if each.get("device", 0) == device)
+        devices = {f"cuda:{index}": index for index in sorted(indices)}
+        entries = {d: (histories[i] if i < len(histories) else ()) for d, i in devices.items()}
+        failed = [d for d in devices if len(devices) > 1 and has_failure(entries[d])]
+        # A device whose only event is its failure has nothing to replay.
+        preferred = [d for d in failed if reading.failed_device and len(entries[d]) > 1]
+        chosen = choose_device(name, wanted, {d: len(entries[d]) for d in devices}, preferred)
+
+        sites, refusals = Sites(), {}
+        for device in [*(each for each in failed if each != chosen), chosen]:
+            history = read_history(name, entries[device], sites, reading.progress)
+            with at(name):
+                own = (each for each in segments if each.get("device", 0) == devices[device])
+                state = final_state(own, sites)
+            refusals[device] = history.refusals_before(state)
         settings = read_settings(name, document.get("allocator_settings") or {})
         with at(name):
-            first = rewind(state, events, settings)
-        trace = to_trace(name, first, events, settings)
+            first = rewind(state, history, settings)
+        steps = step_positions(history, document.get("external_annotations"))
+        refusals = {device: refusals[device] for device in devices if device in refusals}
+        return Contents(chosen, first, history, settings, sites, refusals, steps)
+
+
+@contextmanager
+def _checked(name: str) -> Iterator[None]:
+    try:
+        yield
     except InputError:
         raise
     except (TypeError, KeyError, ValueError, AttributeError, IndexError, OverflowError) as error:
@@ -66,14 +118,11 @@ def from_document(name: str, document: Any, wanted_device: str | None = None) ->
             f"{name}: the snapshot has a missing or damaged field ({type(error).__name__}: "
             f"{error!s:.60}); dump it again with torch.cuda.memory._dump_snapshot"
         ) from None
-    if not len(trace):
-        raise NoHistory(name)
-    return trace
 
 
 PICKLE = Format(NAME, recognise, read)
 JSON = Format(
     NAME,
     lambda source: is_snapshot(source.document),
-    lambda source: from_document(source.name, source.document, source.device),
+    lambda source: from_document(source.name, source.document, source.device, source.reading),
 )

@@ -1,74 +1,187 @@
 """Plays a snapshot's history forwards from its first state, into a trace and its recording."""
 
 import bisect
-import itertools
 import logging
 from array import array
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from allocators.abilities import Segment
 from allocators.api import Request
 from allocators.errors import InputError
-from allocators.lifetimes import Form
+from allocators.lifetimes import Form, Ints
 from allocators.online.torch_caching.rounding import MIB, rounder
 from allocators.planned import Plan
 from allocators.recording import BEFORE, Call, Recording
-from harness.formats.addresses import AddressBuilder
-from harness.formats.snapshot.records import PAGE, Event, Held, SnapshotState
-from harness.traces.trace import Trace
+from harness.formats.addresses import warn_of_unmatched
+from harness.formats.snapshot.history import (
+    ALLOC,
+    FREE,
+    MAP,
+    SEGMENT_ALLOC,
+    SEGMENT_FREE,
+    UNMAP,
+    Event,
+    History,
+    Refusal,
+)
+from harness.formats.snapshot.records import PAGE, Held, SnapshotState
+from harness.formats.snapshot.sites import Sites
+from harness.traces import limits
+from harness.traces.builder import too_many_events
+from harness.traces.columns import (
+    ALLOC_TIME,
+    FAILURES,
+    FREE_TIME,
+    LABEL,
+    STACK,
+    STEPS,
+    STREAM_NAMES,
+    Interned,
+)
+from harness.traces.records import Failure, StepStart, StreamName
+from harness.traces.stacks import Stacks
+from harness.traces.trace import Trace, encode, make_lifetimes
 
 log = logging.getLogger("allocbench")
 
 
-def to_trace(
-    name: str, first: SnapshotState, events: Sequence[Event], settings: Mapping[str, Any]
-) -> Trace:
+class Contents(NamedTuple):
+    """All that a trace needs of a snapshot."""
+
+    device: str
+    first: SnapshotState
+    history: History
+    settings: Mapping[str, Any]
+    sites: Sites
+    refusals: Mapping[str, Sequence[Refusal]]
+    """Of every device."""
+    steps: Sequence[int]
+    """Positions in the history."""
+
+
+def to_trace(name: str, contents: Contents) -> Trace:
     """The blocks that were live at the start come first, in address order."""
-    builder, streams, memory = AddressBuilder(), _Streams(first), _Memory(first, events)
-    rounded = rounder(settings.get("roundup_power2_divisions", 0))
+    first, history, settings = contents.first, contents.history, contents.settings
+    initial = [first.live[address] for address in sorted(first.live)]
+    allocs = np.flatnonzero(history.action == ALLOC)
+    frees = _frees(name, first, history)
+    freed = frees >= 0
+    releases = history.where(SEGMENT_FREE, UNMAP)
+    # empty_cache leaves no event but a run of releases.
+    trims = np.flatnonzero(releases & ~np.append(False, releases)[:-1])
+    ticks = np.zeros(len(history), np.int64)
+    ticks[allocs] = ticks[frees[freed]] = ticks[trims] = 1
+    clock = len(initial) + np.append(0, np.cumsum(ticks))  # before each event, and at the end
+    if clock[-1] > limits.MAX_EVENTS:
+        raise too_many_events()
 
-    def allocate(address: int, size: int, granted: int, stream: int, label: str) -> None:
-        if address in builder:
-            raise InputError(
-                f"{name}: address {address:#x} is allocated twice with no free between; "
-                "record with _record_memory_history(enabled='all'), and dump before stopping it"
-            )
-        builder.alloc(address, size, Form(stream=streams.number(address, stream)), label)
-        memory.place(address, granted)
-
-    for address, live in sorted(first.live.items()):
-        allocate(address, live.requested, live.granted or 0, live.stream, live.label)
-    trimming = False
-    for event in events:
-        releases = event.action in ("segment_free", "segment_unmap")
-        if releases and not trimming:  # empty_cache leaves no event but a run of these
-            builder.trim()
-        trimming = releases
-        if event.action == "alloc":
-            allocate(event.address, event.size, rounded(event.size), event.stream, event.label)
-        elif event.action == "free_completed":
-            builder.free(event.address)
-        else:
-            memory.call(builder.clock - 1 if releases else builder.clock, event)
-
-    heap = _heap(first, streams, events)
+    streams, memory = _Streams(first), _Memory(first, history)
+    numbers = _play(contents, clock, streams, memory)
+    heap = _heap(first, streams, history)
     recording = Recording(memory.plan(), tuple(memory.calls), heap or (), settings)
     if heap is None or not memory.consistent:
         log.warning("%s: its history and segments disagree, so only the requests are kept", name)
         recording = Recording(settings=settings)
-    trace, recorded = builder.build(name), len(builder) - len(first.live)
-    reserved = (*first.segments.values(), *first.pages.values())
+
+    start = _joined(range(len(initial)), clock[allocs])
+    nbytes = _joined([live.requested for live in initial], history.size[allocs])
+    form, used = encode(numbers)
+    forms = tuple(Form(stream=number) for number in used)
+    lifetimes = make_lifetimes(name, start, clock[frees], freed, nbytes, form, forms)
+    columns = _described(contents, _joined([live.site for live in initial], history.sites))
+    if history.time_ns.max(initial=-1) >= 0:
+        columns[ALLOC_TIME.name] = _joined([-1] * len(initial), history.time_ns[allocs])
+        columns[FREE_TIME.name] = np.where(freed, history.time_ns[frees], -1)
+    columns |= _records(contents, clock, streams)
+    unmatched = int((history.action == FREE).sum() - freed.sum())
+    warn_of_unmatched(name, unmatched)
     facts = {
-        "recorded_allocs": recorded,
-        "initial_live_count": len(first.live),
-        "initial_reserved_bytes": sum(held.size for held in reserved),
-        **trace.facts,
+        "recorded_allocs": len(allocs),
+        "initial_live_count": len(initial),
+        "initial_reserved_bytes": first.reserved_bytes,
+        "frees_without_alloc": unmatched,
     }
-    return replace(trace, facts=facts, recording=recording, has_history=recorded > 0)
+    ids = np.arange(len(start))
+    return Trace(
+        name, lifetimes, ids, clock[trims], columns, facts, recording, has_history=len(allocs) > 0
+    )
+
+
+def _joined(initial: Sequence[int], later: Ints) -> Ints:
+    return np.append(np.array(initial, np.int64), later)
+
+
+def _frees(name: str, first: SnapshotState, history: History) -> Ints:
+    """For each row, the position of the event that frees it, or -1."""
+    live = {address: row for row, address in enumerate(sorted(first.live))}
+    frees = array("q", [-1]) * len(live)
+    events = zip(history.action.data, history.address.data, strict=True)
+    for position, (action, address) in enumerate(events):
+        if action == ALLOC:
+            if address in live:
+                raise InputError(
+                    f"{name}: address {address:#x} is allocated twice with no free between; "
+                    "record with _record_memory_history(enabled='all'), and dump before stopping it"
+                )
+            live[address] = len(frees)
+            frees.append(-1)
+        elif action == FREE and address in live:
+            frees[live.pop(address)] = position
+    return np.asarray(frees)
+
+
+def _play(contents: Contents, clock: Ints, streams: "_Streams", memory: "_Memory") -> list[int]:
+    """Place every row among the driver's calls, and give each row's stream."""
+    history, numbers = contents.history, []
+    for address, live in sorted(contents.first.live.items()):
+        numbers.append(streams.number(address, live.stream))
+        memory.place(address, live.granted or 0)
+    rounded = rounder(contents.settings.get("roundup_power2_divisions", 0))
+    chosen = np.flatnonzero(history.action != FREE)
+    for after, event in zip(clock[chosen + 1].data, history.events(chosen), strict=True):
+        action, address, size, stream = event
+        if action == ALLOC:
+            numbers.append(streams.number(address, stream))
+            memory.place(address, rounded(size))
+        else:
+            memory.call(after - 1 if action in (SEGMENT_FREE, UNMAP) else after, event)
+    return numbers
+
+
+def _described(contents: Contents, sites: Ints) -> dict[str, Any]:
+    """The labels and stacks of rows that were allocated at these sites."""
+    used, firsts, codes = np.unique(sites, return_index=True, return_inverse=True)
+    order = np.argsort(firsts)
+    codes, stacks = np.argsort(order).astype(np.int32)[codes], contents.sites.stacks()
+    label, labels = encode(contents.sites.labels[site] for site in used[order].tolist())
+    return {
+        LABEL.name: Interned(label[codes], labels),
+        STACK.name: Stacks(codes, tuple(stacks[site] for site in used[order].tolist())),
+    }
+
+
+def _records(contents: Contents, clock: Ints, streams: "_Streams") -> dict[str, Any]:
+    stacks = contents.sites.stacks()
+    failures = tuple(
+        Failure(
+            device,
+            int(clock[each.position]) if device == contents.device else None,
+            each.size,
+            each.device_free,
+            each.live_bytes,
+            each.reserved_bytes,
+            streams.outside_pools(each.stream),
+            stacks[each.site],
+        )
+        for device, refusals in contents.refusals.items()
+        for each in refusals
+    )
+    steps = tuple(StepStart(int(clock[position])) for position in contents.steps)
+    found = {FAILURES.name: failures, STEPS.name: steps, STREAM_NAMES.name: streams.names()}
+    return {name: records for name, records in found.items() if records}
 
 
 class _Streams:
@@ -77,7 +190,7 @@ class _Streams:
     def __init__(self, first: SnapshotState) -> None:
         self._private = first.private
         self._starts = sorted(first.private)
-        self._numbers: dict[object, int] = {(0, None): 0}
+        self._numbers: dict[tuple[int, tuple[int, ...] | None], int] = {(0, None): 0}
 
     def number(self, address: int, stream: int) -> int:
         pool = None
@@ -86,11 +199,20 @@ class _Streams:
             pool = held.pool if address < start + held.size else None
         return self._numbers.setdefault((stream, pool), len(self._numbers))
 
+    def outside_pools(self, stream: int) -> int:
+        return self._numbers.setdefault((stream, None), len(self._numbers))
+
+    def names(self) -> tuple[StreamName, ...]:
+        """None where there is only the default stream."""
+        if len(self._numbers) == 1:
+            return ()
+        return tuple(StreamName(number, *key) for key, number in self._numbers.items())
+
 
 class _Memory:
     """Follows the driver's calls. All expandable segments are pages of one range."""
 
-    def __init__(self, first: SnapshotState, events: Sequence[Event]) -> None:
+    def __init__(self, first: SnapshotState, history: History) -> None:
         self.calls: list[Call] = []
         self.consistent = True
         self._blocks: list[Request] = []
@@ -98,26 +220,26 @@ class _Memory:
         self._index: dict[int, int] = {}
         self._rows = array("q"), array("q"), array("q")
         spans = [(address, PAGE) for address in first.pages]
-        spans += [(e.address, e.size) for e in events if e.action == "segment_map"]
+        spans += [(e.address, e.size) for e in history.events(history.where(MAP))]
         self._base = min((address for address, _ in spans), default=None)
         if self._base is not None:
             self._blocks.append(Request(max(a + size for a, size in spans) - self._base))
             self.calls.append(Call(BEFORE, "reserve", 0, 0, PAGE))
-        for action, held in (("segment_alloc", first.segments), ("segment_map", first.pages)):
+        for action, held in ((SEGMENT_ALLOC, first.segments), (MAP, first.pages)):
             for address in sorted(held):
-                self.call(BEFORE, Event(action, address, held[address].size, 0, ""))
+                self.call(BEFORE, Event(action, address, held[address].size, 0))
 
     def call(self, clock: int, event: Event) -> None:
-        if event.action == "segment_alloc":
+        if event.action == SEGMENT_ALLOC:
             bisect.insort(self._starts, event.address)
             self._index[event.address] = len(self._blocks)
             self.calls.append(Call(clock, "alloc", len(self._blocks)))
             self._blocks.append(Request(event.size))
-        elif event.action == "segment_free" and event.address in self._index:
+        elif event.action == SEGMENT_FREE and event.address in self._index:
             self._starts.remove(event.address)
             self.calls.append(Call(clock, "free", self._index.pop(event.address)))
-        elif event.action != "segment_free" and self._base is not None:
-            action: Any = event.action.removeprefix("segment_")
+        elif event.action != SEGMENT_FREE and self._base is not None:
+            action: Any = "map" if event.action == MAP else "unmap"
             self.calls.append(Call(clock, action, 0, event.address - self._base, event.size))
         else:
             self.consistent = False
@@ -129,16 +251,16 @@ class _Memory:
             if address < start + self._blocks[index].nbytes:
                 block, base = index, start
         self.consistent &= base is not None
-        for column, value in zip(self._rows, (block, address - (base or 0), granted), strict=True):
-            column.append(value)
+        blocks, offsets, grants = self._rows
+        blocks.append(block)
+        offsets.append(address - (base or 0))
+        grants.append(granted)
 
     def plan(self) -> Plan:
         return Plan(self._blocks, *map(np.asarray, self._rows))
 
 
-def _heap(
-    first: SnapshotState, streams: _Streams, events: Sequence[Event]
-) -> tuple[Segment, ...] | None:
+def _heap(first: SnapshotState, streams: _Streams, history: History) -> tuple[Segment, ...] | None:
     """The first state in address order, or None if its blocks do not tile into its segments."""
     pieces: dict[int, Held] = dict(first.segments)
     bases: dict[tuple[int, bool], int] = {}
@@ -154,9 +276,10 @@ def _heap(
             pieces[start := address] = page
         bases.setdefault((streams.number(address, page.stream), page.small), address)
     # A range may begin below its lowest mapped page. A map there later shows it.
-    for event, after in itertools.pairwise(events):
+    maps = np.flatnonzero((history.action[:-1] == MAP) & (history.action[1:] == ALLOC))
+    for event, after in zip(history.events(maps), history.events(maps + 1), strict=True):
         key = streams.number(event.address, event.stream), after.size <= MIB
-        if event.action == "segment_map" and after.action == "alloc" and key in bases:
+        if key in bases:
             bases[key] = min(bases[key], event.address)
 
     addresses, heap, placed = sorted(first.live), [], 0

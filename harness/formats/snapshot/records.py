@@ -1,42 +1,22 @@
 """A snapshot's dictionaries, as checked records."""
 
-import functools
 import logging
 import operator
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from allocators.errors import InputError, at
 from allocators.online.torch_caching.rounding import MIB, parse_divisions
 from allocators.parts.units import MAX_BYTES
+from harness.formats.snapshot.sites import Sites
 from harness.traces import limits
 
 PAGE = 2 * MIB
 """Every expandable segment is a whole number of these."""
 
-_ACTIONS = {
-    "alloc",
-    "free_completed",
-    "segment_alloc",
-    "segment_free",
-    "segment_map",
-    "segment_unmap",
-}
-_LONG_STACK = 200
-_MOST_FILE_NAME_CHARACTERS = 255
-_LIBRARY = re.compile(r"(^|[/\\])(torch|site-packages|dist-packages)[/\\]")
-
 log = logging.getLogger("allocbench")
-
-
-class Event(NamedTuple):
-    action: str
-    address: int
-    size: int
-    stream: int
-    label: str
 
 
 class Held(NamedTuple):
@@ -53,7 +33,8 @@ class Live(NamedTuple):
     granted: int | None
     """None for a block that is known only from its free."""
     stream: int
-    label: str
+    site: int = 0
+    """Its number among the `Sites`."""
 
 
 @dataclass
@@ -65,6 +46,10 @@ class SnapshotState:
     live: dict[int, Live] = field(default_factory=dict)
     private: dict[int, Held] = field(default_factory=dict)
     """The segments of CUDA graphs' own pools, whenever they were made."""
+
+    @property
+    def reserved_bytes(self) -> int:
+        return sum(held.size for held in self.segments.values()) + len(self.pages) * PAGE
 
     def map(self, address: int, size: int, page: Held) -> None:
         added = pages(address, size)
@@ -82,38 +67,21 @@ def pages(address: int, size: int) -> range:
     return range(address, address + size, PAGE)
 
 
-def _natural(value: Any) -> int:
+def natural(value: Any) -> int:
     if not 0 <= operator.index(value) <= MAX_BYTES:
         raise ValueError("a size or address out of range")
     return int(value)
 
 
-def read_events(name: str, history: Sequence[Any]) -> list[Event]:
-    if len(history) > limits.MAX_EVENTS:
-        raise InputError(
-            f"{name}: more than {limits.MAX_EVENTS:,} events; record with lower max_entries"
-        )
-    events, sites = [], _CallSites()
-    for entry in history:
-        action = "free_completed" if entry["action"] == "free" else entry["action"]  # its old name
-        if action in _ACTIONS:
-            label = sites.of(entry.get("frames")) if action == "alloc" else ""
-            place = _natural(entry["addr"]), _natural(entry["size"])
-            events.append(Event(action, *place, operator.index(entry.get("stream", 0)), label))
-        elif action == "oom":
-            log.warning("%s: leaving out a request of %d bytes that failed", name, entry["size"])
-    return events
-
-
-def final_state(segments: Iterable[Mapping[str, Any]]) -> SnapshotState:
-    state, sites = SnapshotState(), _CallSites()
+def final_state(segments: Iterable[Mapping[str, Any]], sites: Sites) -> SnapshotState:
+    state = SnapshotState()
     seen: dict[int, object] = {}
     for segment in segments:
         # A pickle can refer to one long list from every segment, at two bytes each.
         if (blocks := segment["blocks"]) and id(blocks) in seen:
             raise InputError("two segments share one list of blocks; dump the snapshot again")
         seen[id(blocks)] = blocks
-        address, size = _natural(segment["address"]), _natural(segment["total_size"])
+        address, size = natural(segment["address"]), natural(segment["total_size"])
         stream, small = operator.index(segment.get("stream", 0)), segment["segment_type"] == "small"
         pool = segment.get("segment_pool_id") or (0, 0)
         held = Held(size, stream, small, tuple(map(int, pool[:2])))
@@ -124,49 +92,14 @@ def final_state(segments: Iterable[Mapping[str, Any]]) -> SnapshotState:
         else:
             state.segments[address] = held
         for block in blocks:
-            granted = _natural(block["size"])
+            granted = natural(block["size"])
             if block["state"] != "inactive":
-                requested = _natural(block.get("requested_size", granted))
+                requested = natural(block.get("requested_size", granted))
                 state.live[address] = Live(
-                    requested, granted, stream, sites.of(block.get("frames"))
+                    requested, granted, stream, sites.number(block.get("frames"))
                 )
             address += granted
     return state
-
-
-class _CallSites:
-    """Walks a long stack once, however many entries refer to it."""
-
-    def __init__(self) -> None:
-        self._known: dict[int, str] = {}
-
-    def of(self, frames: Sequence[Mapping[str, Any]] | None) -> str:
-        if not frames or len(frames) < _LONG_STACK:
-            return call_site(frames)
-        if id(frames) not in self._known:
-            self._known[id(frames)] = call_site(frames)
-        return self._known[id(frames)]
-
-
-@functools.lru_cache(1 << 12)
-def _in_library(path: str) -> bool:
-    return _LIBRARY.search(path) is not None
-
-
-def call_site(frames: Sequence[Mapping[str, Any]] | None) -> str:
-    """The innermost Python frame outside libraries. Folders are left out: they name people."""
-    chosen = None
-    for frame in frames or ():
-        filename = frame.get("filename", "")
-        if filename.endswith(".py"):
-            if not _in_library(filename):
-                chosen = frame
-                break
-            chosen = chosen or frame
-    if chosen is None:
-        return ""
-    file = re.split(r"[/\\]", chosen["filename"][-_MOST_FILE_NAME_CHARACTERS:])[-1]
-    return f"{file}:{int(chosen.get('line', 0))} {chosen.get('name', ''):.40s}".strip()
 
 
 def read_settings(name: str, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,53 +1,68 @@
 """A snapshot holds the state at the end. This recovers the state where its history begins."""
 
 import bisect
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from allocators.errors import InputError
 from allocators.online.torch_caching.rounding import MIB, SMALL_REQUEST, rounder
-from harness.formats.snapshot.records import PAGE, Event, Held, Live, SnapshotState, pages
+from harness.formats.snapshot.history import (
+    ALLOC,
+    FREE,
+    MAP,
+    SEGMENT_ALLOC,
+    SEGMENT_FREE,
+    UNMAP,
+    History,
+)
+from harness.formats.snapshot.records import PAGE, Held, Live, SnapshotState, pages
 from harness.traces import limits
 
 
-def rewind(
-    state: SnapshotState, events: Sequence[Event], settings: Mapping[str, Any]
-) -> SnapshotState:
+def rewind(state: SnapshotState, history: History, settings: Mapping[str, Any]) -> SnapshotState:
     """Undo the events, last first. Afterwards every live block has its granted size."""
-    remapped = sum(e.size for e in events if e.action in ("segment_map", "segment_unmap"))
+    remapped = sum(history.size[history.where(MAP, UNMAP)].data)
     if remapped > limits.MAX_REMAPPED_BYTES:
         raise InputError(
             f"its history maps and unmaps more than the limit of {limits.MAX_REMAPPED_BYTES:,} "
             "bytes; record with lower max_entries"
         )
-    small_pages = _SmallPages(state, events)
-    for action, address, size, stream, _ in reversed(events):
-        if action == "alloc":
+    small_pages = _SmallPages(state, history)
+    # Of the requests at one address, only the first tells whether a block was there at the start.
+    requests = history.where(ALLOC, FREE)
+    deciding = ~requests
+    firsts = np.unique(history.address[requests], return_index=True)[1]
+    deciding[np.flatnonzero(requests)[firsts]] = True
+    for action, address, size, stream in history.events(np.flatnonzero(deciding)[::-1]):
+        if action == ALLOC:
             state.live.pop(address, None)
-        elif action == "free_completed":
-            state.live[address] = Live(size, None, stream, "")
-        elif action == "segment_alloc":
+        elif action == FREE:
+            state.live[address] = Live(size, None, stream)
+        elif action == SEGMENT_ALLOC:
             state.segments.pop(address, None)
-        elif action == "segment_free":
+        elif action == SEGMENT_FREE:
             state.segments[address] = Held(size, stream, small=size == 2 * MIB)
-        elif action == "segment_map":
+        elif action == MAP:
             for page in pages(address, size):
                 state.pages.pop(page, None)
         else:
             small = size % (20 * MIB) != 0 or address in small_pages
             state.map(address, size, Held(PAGE, stream, small))
-    _recover_sizes(state, events, settings)
+    _recover_sizes(state, history, settings)
     return state
 
 
 class _SmallPages:
     """An unmap does not name its pool, but ranges lie far apart, so the nearest block tells."""
 
-    def __init__(self, state: SnapshotState, events: Sequence[Event]) -> None:
+    def __init__(self, state: SnapshotState, history: History) -> None:
         self._small = {address: held.small for address, held in state.pages.items()}
-        if any(event.action == "segment_unmap" for event in events):
-            blocks = (event for event in events if event.action in ("alloc", "free_completed"))
-            self._small |= {event.address: event.size <= SMALL_REQUEST for event in blocks}
+        if history.where(UNMAP).any():
+            blocks = history.where(ALLOC, FREE)
+            small = history.size[blocks] <= SMALL_REQUEST
+            self._small.update(zip(history.address[blocks].data, small.data, strict=True))
         self._known = sorted(self._small)
 
     def __contains__(self, address: int) -> bool:
@@ -56,9 +71,7 @@ class _SmallPages:
         return bool(near) and self._small[min(near, key=lambda known: abs(known - address))]
 
 
-def _recover_sizes(
-    state: SnapshotState, events: Sequence[Event], settings: Mapping[str, Any]
-) -> None:
+def _recover_sizes(state: SnapshotState, history: History, settings: Mapping[str, Any]) -> None:
     """A free gives only the requested size, but a large block may own a tail too small to split."""
     rounded = rounder(settings.get("roundup_power2_divisions", 0))
     unsplit = settings.get("max_split_size_mb", float("inf")) * MIB
@@ -80,10 +93,12 @@ def _recover_sizes(
         state.live[address] = live._replace(granted=size)
 
     # Failing that, the first neighbour to be placed close behind a block shows where it ends.
-    for action, address, *_ in events:
-        if action == "free_completed":
+    for action, address in zip(history.action.data, history.address.data, strict=True):
+        if not undecided:
+            break
+        if action == FREE:
             undecided.discard(address)
-        elif action == "alloc" and (index := bisect.bisect(addresses, address)):
+        elif action == ALLOC and (index := bisect.bisect(addresses, address)):
             live = state.live[owner := addresses[index - 1]]
             if owner in undecided and 0 <= address - owner - (live.granted or 0) <= MIB:
                 state.live[owner] = live._replace(granted=address - owner)
