@@ -54,6 +54,11 @@ ORIGINS = dict(
                 "Image pyramids of 60 photos of changing sizes; examples/photo_pyramids.py, "
                 "recorded with pyopencl 2026.1.5 on PoCL 3.0",
             ),
+            (
+                "train_with_leak",
+                "Twelve SGD steps of a small classifier that keeps 2 MiB at each, with stacks; "
+                "examples/leaky_training.py, recorded with PyTorch 2.13.0 on one CPU thread",
+            ),
         ]
     )
 )

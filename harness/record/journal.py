@@ -5,6 +5,8 @@ import io
 import itertools
 import logging
 import os
+import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -12,9 +14,11 @@ from pathlib import Path
 from allocators.api import Image
 from allocators.lifetimes import Form
 from harness.formats.event_csv import form_cells, label_cell
+from harness.formats.stack_cells import StackCells
 from harness.record.alarm import reason_of
+from harness.traces.stacks import Stack
 
-HEADER = "op,id,size,shape,dtype,scope,label\n"
+HEADER = "op,id,size,shape,dtype,scope,label,stack,time_ns\n"
 
 log = logging.getLogger("allocbench")
 
@@ -22,7 +26,7 @@ log = logging.getLogger("allocbench")
 class Journal:
     """Each event is one appending write, which the kernel orders.
 
-    A lock would deadlock: the garbage collector may free a buffer in the middle of any call.
+    A free takes no lock: the garbage collector may free a buffer in the middle of any call.
     Nothing here raises. The first failure ends the journal, and `lost` gets the reason.
     """
 
@@ -30,6 +34,9 @@ class Journal:
         self._path, self._lost = path, lost
         self._process = os.getpid()
         self._ids = itertools.count()
+        self._stacks = StackCells()
+        self._defining = threading.RLock()
+        """A stack's first use must reach the file before any other."""
         self._ended = False
         self._file: io.FileIO | None = None
         try:
@@ -38,19 +45,22 @@ class Journal:
             self.fail(reason_of(error))
         self._write(HEADER)
 
-    def alloc(self, nbytes: int, image: Image | None, label: str) -> int:
+    def alloc(self, nbytes: int, image: Image | None, label: str, stack: Stack) -> int:
         id, line = next(self._ids), io.StringIO()
         form = Form(image=image, scope="global.texture") if image else Form()
         row = ["alloc", id, nbytes, *form_cells(form)[:3], label_cell(label)]
-        csv.writer(line, lineterminator="\n").writerow(row)
-        self._write(line.getvalue())
+        if self._active():  # a forked child may have inherited the lock while it was held
+            with self._defining:
+                row += [self._stacks.cell(stack), time.time_ns()]
+                csv.writer(line, lineterminator="\n").writerow(row)
+                self._write(line.getvalue())
         return id
 
     def free(self, id: int) -> None:
-        self._write(f"free,{id},,,,,\n")
+        self._write(f"free,{id},,,,,,,{time.time_ns()}\n")
 
     def trim(self) -> None:
-        self._write("trim,,,,,,\n")
+        self._write("trim,,,,,,,,\n")
 
     def fail(self, reason: str) -> None:
         """End the journal, because an event could not be recorded."""

@@ -1,4 +1,4 @@
-"""The child for a Python script or module: it runs that as `__main__`, and captures its allocations."""
+"""The child for a Python script or module: it runs that as `__main__`, and records it."""
 
 import atexit
 import builtins
