@@ -51,6 +51,7 @@ def bare_row(job: Job, outcome: Outcome, message: str) -> Result:
         images=int(job.trace.lifetimes.is_image.sum()),
         peak_live_bytes=job.trace.peak_live_bytes,
         events=len(job.trace.events),
+        earlier_bytes=job.trace.earlier_bytes,
     )
 
 
@@ -60,6 +61,22 @@ def crashed(job: Job, error: BrokenPolicy) -> Result:
 
 
 def run_job(job: Job, policy: Policy, device: Device) -> Result:
+    """Memory from before the recording takes its share of the capacity, whatever the runner."""
+    capacity, earlier = job.conditions.capacity, job.trace.earlier_bytes
+    if capacity is None or not earlier:
+        return _replayed(job, policy, device)
+    left = max(capacity - earlier, 0)
+    row = _replayed(job._replace(conditions=replace(job.conditions, capacity=left)), policy, device)
+    if row.outcome != "oom":
+        return row
+    note = (
+        f"{earlier:,} bytes were live before the recording began, "
+        f"which leaves the policy {left:,} of the capacity of {capacity:,}"
+    )
+    return replace(row, message=f"{row.message}; {note}")
+
+
+def _replayed(job: Job, policy: Policy, device: Device) -> Result:
     """On real memory the first pass reads every allocation back, so it is not one of the timed."""
     read_back, budget = _real_device_guards(device, job.conditions)
     job = job._replace(conditions=replace(job.conditions, device=device, budget=budget))

@@ -58,6 +58,7 @@ class Result:
     peak_driver_bytes: int | None = None
     events: int = 0
     native: bool = False
+    earlier_bytes: int = 0
     detail: Detail = field(default=Detail(), repr=False, compare=False)
 
     @property

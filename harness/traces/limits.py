@@ -18,6 +18,9 @@ MAX_JSON_DEPTH = 200
 
 MAX_JSON_DIGITS = 4000
 
+MAX_PROFILE_FRAMES = 1000
+"""The innermost frames that are kept of a profile's stack. Python's own limit is the same."""
+
 MAX_IN_MEMORY_BYTES = 4 << 30
 """What cannot be streamed: a pipe's content, a pickle, JSON parsed whole, a Parquet column."""
 

@@ -37,6 +37,6 @@ class StreamName(NamedTuple):
 
 
 class EarlierMemory(NamedTuple):
-    """Memory that was live throughout, from before the recording began, and has no rows."""
+    """Memory from before the recording began. It has no rows, and counts as live throughout."""
 
     nbytes: int

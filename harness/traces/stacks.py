@@ -2,6 +2,7 @@
 
 import functools
 import re
+import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from allocators.lifetimes import Codes
 _LIBRARY = re.compile(
     r"(^|[/\\])(torch|site-packages|dist-packages|[lL]ib([/\\]python3[.\d]*t?))[/\\]"
 )
+_GENERATED = re.compile(r"(^|[/\\])(torchinductor_[^/\\]*|torch_compile_debug)[/\\]")
+_TYPED = ("<ipython-input-", "<python-input-", "<stdin>")
 
 
 class Frame(NamedTuple):
@@ -39,4 +42,9 @@ def own_frame(stack: Stack) -> Frame | None:
 
 @functools.lru_cache(1 << 12)
 def _is_own(file: str) -> bool:
-    return file.endswith(".py") and not _LIBRARY.search(file)
+    if file.startswith(_TYPED):
+        return True
+    if not file.endswith(".py") or _LIBRARY.search(file) or _GENERATED.search(file):
+        return False
+    # The profiler gives a path from its folder on `sys.path`, such as `threading.py`.
+    return re.split(r"[/\\]", file)[0].removesuffix(".py") not in sys.stdlib_module_names

@@ -4,8 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from harness.traces.columns import FAILURES, STACK, STEPS
 from harness.traces.digest import digest
+from harness.traces.lines import place_of
+from harness.traces.records import Failure
+from harness.traces.stacks import own_frame
 from harness.traces.trace import Trace
+
+
+def _failure(failure: Failure) -> dict[str, Any]:
+    place = place_of(own_frame(failure.stack))
+    return {"device": failure.device, "requested_bytes": failure.requested_bytes, **place}
 
 
 def summarise(trace: Trace) -> dict[str, Any]:
@@ -29,6 +38,16 @@ def summarise(trace: Trace) -> dict[str, Any]:
         "recorded_placements": trace.has_placements,
         "digest": digest(trace),
     }
+    codes, stacks = trace.column(STACK)
+    if with_stacks := int(np.array([bool(stack) for stack in stacks], np.bool_)[codes].sum()):
+        figures["allocations_with_stacks"] = with_stacks
+    if steps := trace.column(STEPS):
+        figures["marked_steps"] = len(steps)
+    if failures := trace.column(FAILURES):
+        figures["failures"] = [_failure(each) for each in failures]
+    if trace.earlier_bytes:
+        figures["earlier_bytes"] = trace.earlier_bytes
+        figures["peak_with_earlier_bytes"] = trace.peak_live_bytes + trace.earlier_bytes
     if trace.recording and trace.recording.settings:
         figures["settings"] = [f"{key}={value}" for key, value in trace.recording.settings.items()]
     return figures | {key: value for key, value in trace.facts.items() if key not in figures}

@@ -64,10 +64,17 @@ def warn_of_no_history(trace: Trace) -> None:
         log.warning("%s", error)
 
 
+def _failure(failure: dict[str, Any]) -> str:
+    place = f" at {failure['file']}:{failure['line']}" if failure["file"] else ""
+    return f"{text.size(failure['requested_bytes'])} on {failure['device']}{place}"
+
+
 def _described(key: str, value: Any) -> tuple[str, str]:
     name = key.removesuffix("_bytes").replace("_", " ")
     if isinstance(value, int) and key.endswith("_bytes"):
         return name, f"{text.size(value)} ({value:,} bytes)" if value >= 1024 else text.size(value)
+    if key == "failures":
+        return name, wording.some_of([_failure(each) for each in value])
     if isinstance(value, bool):
         return name, "yes" if value else "no"
     if isinstance(value, list):

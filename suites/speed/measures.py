@@ -117,6 +117,28 @@ def length(bench: Bench) -> Iterator[Figure]:
         yield Figure(name, f"{allocations:,} allocations", long.peak_bytes / 2**30, 2, unit=" GiB")
 
 
+def snapshot(bench: Bench) -> Iterator[Figure]:
+    """The longer file has as many events as the other traces have allocations."""
+    short, long = (bench.folder / f"{name}.pickle" for name in ("short", "long"))
+    for path, events in ((short, bench.allocations // 10), (long, bench.allocations)):
+        run([sys.executable, _HERE / "snapshots.py", events, path])
+    unpickle = "import pickle, sys; snapshot = pickle.load(open(sys.argv[1], 'rb'))"
+    explain = [[_ALLOCBENCH, "explain", path, "--format=json"] for path in (long, short)]
+    run(explain[0])  # numba compiles once after an install
+    commands: list[Command] = [[sys.executable, "-c", unpickle, long], *explain]
+    bare, ours, tenth = side_by_side(commands, bench.rounds)
+    name = "`explain` on a snapshot"
+    yield _ratio(f"{name} / unpickling it, CPU time", ours.cpu_seconds, bare.cpu_seconds, 4)
+    yield _memory(f"{name} / unpickling it, memory", ours, bare, 1.5)
+    yield _ratio(f"{name}, ten times the events, CPU time", ours.cpu_seconds, tenth.cpu_seconds, 12)
+    yield _memory(f"{name}, ten times the events, memory", ours, tenth, 12)
+
+
+def _memory(name: str, top: Run, bottom: Run, target: float) -> Figure:
+    measured = f"{top.peak_bytes >> 20:,} MiB / {bottom.peak_bytes >> 20:,} MiB"
+    return Figure(name, measured, top.peak_bytes / bottom.peak_bytes, target)
+
+
 def start(bench: Bench) -> Iterator[Figure]:
     commands: list[Command] = [
         [sys.executable, "-c", "import pandas"],
@@ -156,4 +178,6 @@ def growth(bench: Bench) -> Iterator[Figure]:
 
 
 # `growth` is last because it makes this process large.
-GROUPS = {group.__name__: group for group in (start, replay, native, length, jobs, growth)}
+GROUPS = {
+    group.__name__: group for group in (start, replay, native, length, snapshot, jobs, growth)
+}

@@ -6,6 +6,7 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
@@ -13,13 +14,17 @@ import numpy as np
 
 from allocators.errors import InputError
 from allocators.lifetimes import Ints
+from allocators.parts.units import MAX_BYTES
 from harness.formats.addresses import AddressBuilder
 from harness.formats.format import Format
 from harness.formats.logs.json_guard import GuardedJson
+from harness.formats.logs.profile_stacks import Moment, ProfileStacks
 from harness.formats.source import Source
 from harness.traces import limits
 from harness.traces.builder import too_many_events
+from harness.traces.columns import EARLIER, FAILURES, STEPS
 from harness.traces.device_choice import choose_device
+from harness.traces.records import EarlierMemory, Failure, StepStart
 from harness.traces.trace import Trace
 
 _HOW_TO_RECORD = (
@@ -28,8 +33,11 @@ _HOW_TO_RECORD = (
 )
 _DEVICE_TYPES = {0: "cpu", 1: "cuda", 6: "hip", 12: "xpu", 13: "mps"}
 _OPERATOR_CATEGORIES = ("cpu_op", "Operator")
+_SPAN_CATEGORIES = (*_OPERATOR_CATEGORIES, "python_function", "user_annotation")
+_FLOW_CATEGORIES = ("fwdbwd", "forward_backward")
 _BACKWARD = "autograd::engine::evaluate_function: "
 _MOST_LABEL_CHARACTERS = 80
+_PROGRESS_EVENTS = 100_000
 
 log = logging.getLogger("allocbench")
 
@@ -45,27 +53,74 @@ def recognise(source: Source) -> bool:
 def read(source: Source) -> Trace:
     profile = _Profile()
     for index, event in enumerate(_events(source)):
+        if index and not index % _PROGRESS_EVENTS:
+            source.reading.progress(f"reading {source.name}: {index:,} events")
         try:
             profile.add(event)
         except InputError as error:
             raise InputError(f"{source.name}: traceEvents[{index}]: {error}") from None
-    tables = {device: np.reshape(rows, (-1, 4)) for device, rows in profile.memory.items()}
+    tables = {device: np.reshape(rows, (-1, 5)) for device, rows in profile.memory.items()}
     counts = {device: int((table[:, 3] > 0).sum()) for device, table in sorted(tables.items())}
     if not any(counts.values()):
         raise InputError(f"{source.name}: no memory events that allocate; {_HOW_TO_RECORD}")
-    device = choose_device(source.name, source.device, counts)
+    failed = [
+        d for d in counts if counts[d] and profile.failures[d] and source.reading.failed_device
+    ]
+    device = choose_device(source.name, source.device, counts, failed)
     # Each thread's events are written together, so file order is not time order.
-    times, threads, addresses, sizes = tables[device][tables[device][:, 0].argsort(stable=True)].T
+    table = tables[device][tables[device][:, 0].argsort(stable=True)]
+    trace = _to_trace(source.name, profile, device, table)
+    # The CPU's total carries over from earlier profiles, whether or not that memory was freed.
+    if device != "cpu" and (earlier := _earlier_bytes(table, trace.peak_live_bytes)):
+        trace = replace(trace, columns={**trace.columns, EARLIER.name: (EarlierMemory(earlier),)})
+    return trace
+
+
+def _to_trace(name: str, profile: "_Profile", device: str, table: Ints) -> Trace:
+    times, threads, addresses, sizes, _ = table.T
     labels, names = profile.labels(times, threads), list(profile.names)
-    heap = AddressBuilder()
-    for address, nbytes, label in zip(addresses.data, sizes.data, labels.data, strict=True):
+    moments = (
+        list(zip(threads[sizes > 0].data, times[sizes > 0].data, strict=True))
+        if profile.stacks
+        else []
+    )
+    found = profile.stacks.at([*(moment for moment, _ in profile.refusals), *moments])
+    stacks, heap, clocks = iter(found[len(profile.refusals) :]), AddressBuilder(), array("q")
+    columns = (np.maximum(times, -1), addresses, sizes, labels)
+    for time, address, nbytes, label in zip(*(each.data for each in columns), strict=True):
+        clocks.append(heap.clock)
         if nbytes > 0:
-            heap.alloc(address, nbytes, label=names[label])
+            heap.alloc(address, nbytes, label=names[label], stack=next(stacks, ()), alloc_ns=time)
         else:
-            heap.free(address)
+            heap.free(address, time)
+    clocks.append(heap.clock)
+
+    for start in sorted(profile.steps):
+        heap.record(STEPS, StepStart(clocks[times.searchsorted(start)]))
+    refusals = zip(profile.refusals, found, strict=False)
+    for ((_, time), failure), stack in sorted(refusals, key=lambda each: each[0][0][1]):
+        clock = clocks[times.searchsorted(time, "right")] if failure.device == device else None
+        heap.record(FAILURES, failure._replace(time=clock, stack=stack))
     for _ in range(profile.failures[device]):
         heap.fail()
-    return heap.build(source.name, device=device)
+    facts = {"device": device}
+    if any(found):
+        facts["stack_lines"] = "where each function begins"
+        log.warning(
+            "%s: a profile's stacks give the line at which each function begins, not the line "
+            "that allocates; allocbench record gives that one",
+            name,
+        )
+    return heap.build(name, **facts)
+
+
+def _earlier_bytes(table: Ints, peak_live_bytes: int) -> int:
+    """What the allocator's own peak has beyond that of the rows, up to what it began with."""
+    sizes, totals = table[:, 3], table[:, 4]
+    if not len(table) or totals[0] < 0:
+        return 0
+    at_start = int(totals[0]) - int(sizes[0])
+    return max(min(max(int(totals.max()), at_start) - peak_live_bytes, at_start, MAX_BYTES), 0)
 
 
 def _events(source: Source) -> Iterator[Any]:
@@ -91,8 +146,12 @@ class _Profile:
 
     def __init__(self) -> None:
         self.memory: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
-        """By device: time, thread, address, and bytes (negative for a free)."""
+        """By device: time, thread, address, bytes (negative for a free), and the total or -1."""
         self.failures: defaultdict[str, int] = defaultdict(int)
+        self.refusals: list[tuple[Moment, Failure]] = []
+        """The failures that came with their figures."""
+        self.steps: list[int] = []
+        self.stacks = ProfileStacks()
         self.names = {"": 0}
         self._operators: defaultdict[int, array[int]] = defaultdict(lambda: array("q"))
         """By thread: start, end and name."""
@@ -102,15 +161,30 @@ class _Profile:
     def add(self, event: Any) -> None:
         if not isinstance(event, dict):
             return
-        name = event.get("name")
+        name, category = event.get("name"), event.get("cat")
         if name in ("[memory]", "[OutOfMemory]"):
             self._add_memory(event)
-        elif event.get("cat") in _OPERATOR_CATEGORIES and isinstance(name, str):
+        elif category in _SPAN_CATEGORIES and isinstance(name, str):
             start, length = _nanoseconds(event.get("ts")), _nanoseconds(event.get("dur"))
             if start is not None and length is not None:
-                name = name.removeprefix(_BACKWARD)[:_MOST_LABEL_CHARACTERS]
-                code = self.names.setdefault(name, len(self.names))
-                self._operators[self._thread(event)].extend((start, start + length, code))
+                self._add_span(event, name, start, start + length)
+        elif category in _FLOW_CATEGORIES and event.get("ph") in ("s", "f"):
+            if (time := _nanoseconds(event.get("ts"))) is not None:
+                self.stacks.add_flow(event["ph"], str(event.get("id")), (self._thread(event), time))
+
+    def _add_span(self, event: dict[str, Any], name: str, start: int, end: int) -> None:
+        thread, args = self._thread(event), event.get("args")
+        if name.startswith("ProfilerStep#"):
+            self.steps.append(start)
+        if event["cat"] == "python_function":
+            self.stacks.add_call(name, thread, start, end)
+        elif event["cat"] in _OPERATOR_CATEGORIES:
+            name = name.removeprefix(_BACKWARD)[:_MOST_LABEL_CHARACTERS]
+            code = self.names.setdefault(name, len(self.names))
+            self._operators[thread].extend((start, end, code))
+            if isinstance(args, dict) and (sequence := _count(args, "Sequence number")) >= 0:
+                forward_thread = max(_count(args, "Fwd thread id"), 0)
+                self.stacks.add_operator(sequence, forward_thread, (thread, start), end)
 
     def _add_memory(self, event: dict[str, Any]) -> None:
         args = event.get("args")
@@ -121,7 +195,7 @@ class _Profile:
         if kind:
             device += f":{_integer(args, 'Device Id')}"
         if event["name"] == "[OutOfMemory]":
-            self.failures[device] += 1
+            self._add_failure(device, event, args)
             return
         if "Addr" not in args:
             raise InputError(f"memory events have no addresses to pair them by; {_HOW_TO_RECORD}")
@@ -131,7 +205,17 @@ class _Profile:
         if self._count > limits.MAX_EVENTS:
             raise too_many_events()
         if nbytes := _integer(args, "Bytes"):
-            self.memory[device].extend((time, self._thread(event), _integer(args, "Addr"), nbytes))
+            address, total = _integer(args, "Addr"), _count(args, "Total Allocated")
+            self.memory[device].extend((time, self._thread(event), address, nbytes, total))
+
+    def _add_failure(self, device: str, event: dict[str, Any], args: dict[str, Any]) -> None:
+        self.failures[device] += 1
+        time = _nanoseconds(event.get("ts"))
+        nbytes, live = _count(args, "Bytes"), _count(args, "Total Allocated")
+        if time is not None and nbytes >= 0 and live >= 0:
+            reserved = max(_count(args, "Total Reserved"), live)  # the CPU reports none
+            failure = Failure(device, None, nbytes, None, live, reserved)
+            self.refusals.append(((self._thread(event), time), failure))
 
     def _thread(self, event: dict[str, Any]) -> int:
         key = str(event.get("pid")), str(event.get("tid"))
@@ -156,6 +240,12 @@ def _integer(args: dict[str, Any], key: str) -> int:
     if isinstance(value, int | Decimal) and -(2**63) < value < 2**63 and value == int(value):
         return int(value)
     raise InputError(f"{key!r} is missing or no whole number of 63 bits; {_HOW_TO_RECORD}")
+
+
+def _count(args: dict[str, Any], key: str) -> int:
+    """A figure that a profile may lack, or else -1."""
+    value = args.get(key)
+    return int(value) if isinstance(value, int | Decimal) and 0 <= value < 2**63 else -1
 
 
 def _nanoseconds(microseconds: Any) -> int | None:

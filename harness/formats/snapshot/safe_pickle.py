@@ -50,6 +50,7 @@ def _harmless() -> re.Pattern[bytes]:
             by_length[length] = by_length.get(length, b"") + re.escape(opcode.code.encode("latin1"))
     options = [b"[%s].{%d}" % (codes, length) for length, codes in sorted(by_length.items())]
     options.insert(2, _NUMBER_OR_PAIR)  # the commonest come first
+    options.insert(0, b"(?:h.|j....)++")  # a stack is a run of references to its frames
     return re.compile(b"(?:%s|r...\\x00)*+" % b"|".join(options), re.DOTALL)
 
 

@@ -66,6 +66,9 @@ def caption(row: Result) -> str:
     """What a row says about its trace."""
     images = f" ({text.plural(row.images, 'image')})" if row.images else ""
     live = text.size(row.peak_live_bytes)
+    if row.earlier_bytes:
+        total = text.size(row.peak_live_bytes + row.earlier_bytes)
+        live += f" ({total} with {text.size(row.earlier_bytes)} from before the recording)"
     plan = f", best plan {text.size(row.best_plan_bytes)}" if row.best_plan else ""
     return f"{text.plural(row.allocations, 'allocation')}{images}, peak live {live}{plan}"
 

@@ -6,6 +6,11 @@ from harness.engine.result import Result
 _SCAN_STEPS = 16
 
 
+def _used(row: Result) -> int:
+    """Of the capacity, which also holds the memory from before the recording."""
+    return (row.peak_reserved_bytes or 0) + row.earlier_bytes
+
+
 class CapacitySearch:
     """Scan from the peak live bytes to the peak reserved, then narrow the lowest step to a byte.
 
@@ -18,7 +23,8 @@ class CapacitySearch:
         """`row` is a replay that succeeded, within `capacity` if there was one."""
         self.spec, self.row = spec, row
         self.tried: dict[int, Result] = {}
-        live, peak = row.peak_live_bytes, row.peak_reserved_bytes or 0
+        self._least = live = row.peak_live_bytes + row.earlier_bytes
+        peak = _used(row)
         self._scan = [live + (peak - live) * n // _SCAN_STEPS for n in range(_SCAN_STEPS + 1)]
         self._roomy = 2 * peak if capacity is None else capacity
 
@@ -43,10 +49,10 @@ class CapacitySearch:
         if (best := self.smallest) is None:
             return self._untried(self._roomy)
         # What a survivor really used is often the answer, which saves most of the bisection.
-        used = self.tried[best].peak_reserved_bytes or 0
+        used = _used(self.tried[best])
         failed = max((c for c in self.tried if c < best), default=best)
         return self._untried(used) or self._untried(best - 1, (failed + best) // 2)
 
     def _untried(self, *capacities: int) -> list[int]:
-        possible = (c for c in capacities if c >= self.row.peak_live_bytes)
+        possible = (c for c in capacities if c >= self._least)
         return [c for c in dict.fromkeys(possible) if c not in self.tried]
