@@ -13,6 +13,8 @@ from tests.support import DATA, ROOT
 
 ANSWERS = DATA / "released"
 TIMES = ("seconds", "seconds_min", "seconds_max")
+ADDED_TRACES = {"train_with_leak": "cfde044a954773d3"}
+"""The digests of the traces that were bundled since."""
 COMMANDS = {
     "info": "info tex_mobilenet_224_fp32 --flatten-images 64",
     "info_csv": "info formats/trace_v1.csv",
@@ -64,7 +66,10 @@ def test_a_command_gives_the_released_json(name, cli, tmp_path, monkeypatch):
     run = cli(*shlex.split(COMMANDS[name]), "--format", "json")
 
     assert run.status == 0, run.err
-    assert_keeps(run.json, json.loads((ANSWERS / f"{name}.json").read_text()))
+    answer = run.json
+    if name == "list_traces":
+        answer["traces"] = [each for each in answer["traces"] if each["name"] not in ADDED_TRACES]
+    assert_keeps(answer, json.loads((ANSWERS / f"{name}.json").read_text()))
 
 
 def test_every_bundled_trace_has_its_released_digest(cli, monkeypatch):
@@ -75,4 +80,4 @@ def test_every_bundled_trace_has_its_released_digest(cli, monkeypatch):
         for trace in cli("info", "all", "--format", "json").json["traces"]
     }
 
-    assert found == json.loads((ANSWERS / "digests.json").read_text())
+    assert found == json.loads((ANSWERS / "digests.json").read_text()) | ADDED_TRACES

@@ -39,6 +39,8 @@ log = logging.getLogger("allocbench")
 @contextmanager
 def tracing(mark: Mark) -> Iterator[None]:
     """Trace this thread. `mark` makes an operator of a name. An earlier tracer waits meanwhile."""
+    with mark(f"{STACK_MARK}0"):  # if marks do not work, this raises, and not the program
+        pass
     tracer, earlier = _Tracer(mark), sys.gettrace()
     # Frames are named by id, since holding one would keep its tensors alive.
     displaced = {id(frame): frame.f_trace for frame in _callers()}

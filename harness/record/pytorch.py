@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import logging
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -16,6 +17,8 @@ from harness.record.alarm import reason_of
 from harness.system.signals import undisturbed
 
 _PROBE_BYTES = 1 << 16
+
+log = logging.getLogger("allocbench")
 
 
 def check(device: str | None) -> None:
@@ -55,22 +58,21 @@ def _profile(
     activities = [torch.profiler.ProfilerActivity.CPU]
     profiler = torch.profiler.profile(activities=activities, profile_memory=True)
     running, displaced = ExitStack(), False
-    theirs = torch.autograd.profiler.profile
-    prepare = theirs._prepare_trace
 
-    def give_way(self: Any) -> None:
+    def give_way() -> None:
         """PyTorch runs one profiler at a time, and crashes on the export of a displaced one."""
         nonlocal displaced
         displaced = True
         running.close()
-        prepare(self)
 
     profiler.start()
     running.callback(profiler.stop)
     try:
-        running.callback(setattr, theirs, "_prepare_trace", prepare)
-        theirs._prepare_trace = give_way
-        running.enter_context(line_tracer.tracing(torch._C._profiler._RecordFunctionFast))
+        try:
+            running.enter_context(_before_another_profiler(torch, give_way))
+            running.enter_context(line_tracer.tracing(torch._C._profiler._RecordFunctionFast))
+        except (AttributeError, TypeError) as error:  # neither name is public
+            log.warning("this PyTorch gives no stacks (%s); PyTorch 2.13 does", error)
         yield
     finally:
         with _handing_over(lost):
@@ -81,6 +83,22 @@ def _profile(
                 path.unlink(missing_ok=True)
                 profiler.export_chrome_trace(str(path))
                 _check_export(path, lost)
+
+
+@contextmanager
+def _before_another_profiler(torch: Any, first: Callable[[], None]) -> Iterator[None]:
+    profile = torch.autograd.profiler.profile
+    prepare = profile._prepare_trace
+
+    def prepare_later(self: Any) -> None:
+        first()
+        prepare(self)
+
+    profile._prepare_trace = prepare_later
+    try:
+        yield
+    finally:
+        profile._prepare_trace = prepare
 
 
 @contextmanager

@@ -99,7 +99,10 @@ class Bench:
     def traces(self, sources: Traces) -> list[Trace]:
         self.doing("reading the traces")
         loaded = load_all(
-            listed(sources), self.conditions.dims, reading=Reading(progress=self.doing)
+            listed(sources),
+            self.conditions.dims,
+            reading=Reading(progress=self.doing),
+            timeout=self._timeout,
         )
         return [self.conditions.prepare(trace) for trace in loaded]
 

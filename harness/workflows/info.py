@@ -19,7 +19,7 @@ from harness.workflows.bench import Bench, Options, Traces
 
 log = logging.getLogger("allocbench")
 
-WITHOUT = ("device", "capacity", "cold", "repeats", "budget", "jobs", "scheduler", "timeout")
+WITHOUT = ("device", "capacity", "cold", "repeats", "budget", "jobs", "scheduler")
 
 
 @dataclass(frozen=True, repr=False)

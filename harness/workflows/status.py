@@ -4,11 +4,11 @@ import enum
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from harness.record.errors import ProgramFailed as ProgramFailed  # the command line catches it
+
 if TYPE_CHECKING:
     from harness.engine.result import Result
     from harness.workflows.answer import Answer
-
-from harness.record.errors import ProgramFailed as ProgramFailed  # the command line catches it
 
 
 class Status(enum.IntEnum):

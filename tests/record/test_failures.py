@@ -23,7 +23,10 @@ START = """import os, resource, signal, sys, time, pyopencl as cl
 context = cl.create_some_context(False)
 kept = [cl.Buffer(context, 1, 100)]
 """
-LIMITED = """resource.setrlimit(resource.RLIMIT_FSIZE, ({0}, {0}))
+LIMITED = """import glob
+kept.append(cl.Buffer(context, 1, 100))
+limit = os.path.getsize(*glob.glob("allocbench-*.partial")) + {0}
+resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
 kept += [cl.Buffer(context, 1, 100) for _ in range(99)]
 """
 COMMAND = [sys.executable, "-c", "from harness.cli.main import main; main()", "record"]
@@ -57,11 +60,11 @@ def python(*arguments):
 
 @pytest.mark.usefixtures("opencl")
 @pytest.mark.parametrize(
-    ("limit", "ending", "status"),
-    [(82, "", 2), (90, "os._exit(0)", 2), (90, "sys.exit(7)", 7)],  # a row ends at 82
+    ("room", "ending", "status"),
+    [(0, "", 2), (8, "os._exit(0)", 2), (8, "sys.exit(7)", 7)],  # 8 bytes hold part of a row
 )
-def test_the_command_under_a_file_size_limit(write, limit, ending, status):
-    write("p.py", START + LIMITED.format(limit) + f"print('ran on', flush=True)\n{ending}")
+def test_the_command_under_a_file_size_limit(write, room, ending, status):
+    write("p.py", START + LIMITED.format(room) + f"print('ran on', flush=True)\n{ending}")
 
     run = python(*COMMAND, "-o", "t.csv", "p.py")
 
@@ -73,7 +76,7 @@ def test_the_command_under_a_file_size_limit(write, limit, ending, status):
 
 @pytest.mark.usefixtures("opencl")
 def test_a_block_that_exits_with_0_under_a_file_size_limit(write):
-    write("p.py", START + LIMITED.format(90) + "sys.exit(0)")
+    write("p.py", START + LIMITED.format(8) + "sys.exit(0)")
 
     run = python(
         sys.executable, "-c", "import harness.record as r\nwith r.record_opencl('t.csv'): import p"

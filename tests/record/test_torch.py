@@ -2,7 +2,6 @@ import json
 import pickle
 import sys
 from importlib.machinery import ModuleSpec
-from importlib.util import find_spec
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -10,8 +9,7 @@ import pytest
 
 from harness import InputError, load
 from harness.record import record_torch
-
-needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not installed")
+from tests.record.programs import needs_torch
 
 
 @pytest.fixture

@@ -1,0 +1,126 @@
+"""The lines and steps of PyTorch programs on the CPU."""
+
+import json
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from harness import load
+from harness.record import ProgramFailed, line_tracer
+from harness.record.line_marks import with_marks
+from harness.traces.columns import STACK, STEPS
+from harness.traces.digest import digest
+from harness.traces.lines import by_line, lines_of
+from tests.record.programs import BUFFERS, held, needs_torch
+from tests.support import ROOT
+
+EXAMPLE = ROOT / "examples" / "leaky_training.py"
+
+
+class Profile:
+    """Stands in for PyTorch's profiler."""
+
+    def __init__(self):
+        self.events = []
+
+    @contextmanager
+    def span(self, name, **args):
+        event = {"ph": "X", "cat": "cpu_op", "name": name, "ts": len(self.events), "args": args}
+        self.events.append(event)
+        yield
+        event["dur"] = len(self.events) - event["ts"] - 0.5
+
+    def allocate(self):
+        time.sleep(1e-5)
+        args = {"Device Type": 0, "Addr": len(self.events), "Bytes": 1}
+        self.events.append({"name": "[memory]", "ts": len(self.events), "args": args})
+
+
+def test_marks_give_lines_forward_lines_and_steps(write):
+    source = """for number in range(2):
+    with span("aten::mul", **{"Sequence number": number}): allocate()
+    with span("autograd::engine::evaluate_function: M", **{"Sequence number": number}): allocate()
+    with span("Optimizer.step#SGD.step"): pass
+    allocate()
+"""
+    earlier = sys.gettrace()
+    library = {}  # the tracer follows no frame of this name, as it follows none of compiled code
+    exec(compile(Path(__file__).read_text(), "<library>", "exec"), library)
+    profile = library["Profile"]()
+    with line_tracer.tracing(profile.span):
+        exec(compile(source, "p.py", "exec"), {"span": profile.span, "allocate": profile.allocate})
+    path = Path(write("p.json", json.dumps({"traceEvents": profile.events})))
+
+    trace = with_marks(load(path), path)
+
+    codes, frames = lines_of(trace)
+    assert [frames[code].line for code in codes] == [2, 2, 5, 2, 2, 5]
+    assert [step.time for step in trace.column(STEPS)] == [2, 5]
+    assert sys.gettrace() is earlier
+
+
+def test_the_bundled_leak_has_its_line_and_no_path_of_a_machine():
+    trace = load("train_with_leak")
+
+    kept = by_line(trace, trace.live_after(len(trace.events) - 1))
+    files = {frame.file for stack in trace.column(STACK).values for frame in stack}
+    line = 1 + [".clone()" in text for text in EXAMPLE.read_text().splitlines()].index(True)
+    assert held(trace)[f"examples/leaky_training.py:{line}"] == 11 * 2**21
+    assert (kept, len(trace.column(STEPS))) == ([], 12)
+    assert {file.partition("/")[0] for file in files} == {"examples", "site-packages"}
+
+
+@needs_torch
+def test_lines_change_no_allocation_or_label(write):
+    plain = f"""import runpy, torch
+with torch.profiler.profile(profile_memory=True) as profiler:
+    runpy.run_path({str(EXAMPLE)!r}, run_name="__main__")
+profiler.export_chrome_trace("plain.json")
+"""
+    subprocess.run([sys.executable, write("plain.py", plain)], check=True)
+
+    traces = [load(name) for name in (f"run:{EXAMPLE}", "plain.json", "train_with_leak")]
+
+    assert len({digest(trace) for trace in traces}) == 1
+    assert len({tuple(trace.labels[code] for code in trace.label) for trace in traces}) == 1
+
+
+@needs_torch
+def test_each_line_is_exact_and_what_is_unseen_is_named(write, capfd):
+    source = """import multiprocessing, threading, torch
+def double(x):
+    return x + x
+w = torch.ones(1000, requires_grad=True)
+loss = w.sin().sum()
+loss.backward()
+raw = torch.UntypedStorage(7)
+pair = (torch.ones(10),
+        torch.ones(20))
+twice = double(torch.ones(100))
+compiled = torch.compile(lambda x: x.cos(), backend="eager")(pair[0])
+for kind in (threading.Thread, multiprocessing.Process):
+    worker = kind(name=kind.__name__); worker.start(); worker.join()
+last = torch.empty(10**6)
+"""
+    lines = held(load("run:" + write("p.py", source)))
+
+    assert lines == {
+        f"p.py:{line}": nbytes
+        for line, nbytes in {3: 400, 4: 4000, 5: 4004, 7: 7, 8: 40, 9: 80, 11: 40}.items()
+    } | {"p.py:14": 4 * 10**6}
+    err = capfd.readouterr().err
+    assert ("does not see: Thread" in err, "not recorded: Process" in err) == (True, True)
+
+
+@needs_torch
+@pytest.mark.usefixtures("opencl")
+def test_pyopencl_comes_first_and_a_second_profiler_spoils_only_pytorch(write):
+    profiled = "import torch\nwith torch.profiler.profile(): kept = torch.ones(9)\n"
+
+    assert load("run:" + write("both.py", profiled + BUFFERS + "buffer(5)")).peak_live_bytes == 5
+    with pytest.raises(ProgramFailed, match="profiler of its own"):
+        load("run:" + write("p.py", profiled))
