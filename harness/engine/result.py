@@ -59,6 +59,7 @@ class Result:
     events: int = 0
     native: bool = False
     exact: bool = True
+    earlier_bytes: int = 0
     detail: Detail = field(default=Detail(), repr=False, compare=False)
 
     @property

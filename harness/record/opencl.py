@@ -4,10 +4,11 @@ import os
 import sys
 import sysconfig
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from types import FrameType, ModuleType
+from types import ModuleType
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -16,6 +17,7 @@ from allocators.errors import InputError
 from allocators.parts.dtypes import element_bytes
 from harness.record.alarm import reason_of
 from harness.record.journal import Journal
+from harness.traces.stacks import Frame, Stack
 
 _LEASE = "_allocbench_lease"
 _DTYPES = {
@@ -107,7 +109,8 @@ class _Hooks:
         self._journal.trim()
 
     def _lease(self, memory: Any, nbytes: int, image: Image | None = None) -> None:
-        id = self._journal.alloc(nbytes, image, self._call_site())
+        stack = _stack()
+        id = self._journal.alloc(nbytes, image, self._call_site(stack), stack)
         self._hold(memory, _Lease(self._journal, id))
 
     def _hold(self, memory: Any, lease: _Lease | None) -> None:
@@ -115,19 +118,21 @@ class _Hooks:
             setattr(memory, _LEASE, lease)
             self._leases[memory.int_ptr] = lease
 
-    def _call_site(self) -> str:
+    def _call_site(self, stack: Stack) -> str:
         """The innermost line of the user's code, or failing that of a library."""
-        frame: FrameType | None = sys._getframe()
         fallback = ""
-        while frame:
-            file = frame.f_code.co_filename
+        for file, line, _ in stack:
             if not file.startswith((*self._ours, "<frozen")):
-                label = f"{file.rpartition(os.sep)[2]}:{frame.f_lineno}"
+                label = f"{file.rpartition(os.sep)[2]}:{line}"
                 if not file.startswith(self._libraries):
                     return label
                 fallback = fallback or label
-            frame = frame.f_back
         return fallback
+
+
+def _stack() -> Stack:
+    calls = traceback.walk_stack(sys._getframe())
+    return tuple(Frame(at.f_code.co_filename, line or 0, at.f_code.co_name) for at, line in calls)
 
 
 @contextmanager
