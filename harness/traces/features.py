@@ -21,5 +21,5 @@ class Feature(StrEnum):
     TIMESTAMPS = "timestamps"
     FAILURES = "recorded failures"
     STEPS = "step marks"
-    STREAM_NAMES = "names of streams and pools"
+    STREAM_NAMES = "stream and pool names"
     EARLIER = "earlier memory"

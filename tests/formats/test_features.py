@@ -1,8 +1,11 @@
 """What each format keeps, and what it says of the rest."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 from allocators import InputError, Request
@@ -11,8 +14,11 @@ from allocators.planned import Plan
 from allocators.recording import Recording
 from harness import Trace, load
 from harness.formats import FORMATS, save, writer_for
+from harness.traces import columns
 from harness.traces.digest import digest
 from harness.traces.features import Feature
+from harness.traces.records import EarlierMemory, Failure, StepStart, StreamName
+from harness.traces.stacks import Frame, Stacks
 from tests.support import DATA, image
 
 WRITTEN = [(format, ending) for format in FORMATS if format.write for ending in format.endings]
@@ -28,7 +34,30 @@ def with_every_feature():
     trace = Trace.from_rows(rows, labels=["a", "", "b", "a"], trims=[3], overwrites=[(1, 0, 0)])
     plan = Plan([Request(512), rows[2][2], rows[3][2]], [0, 0, 1, 2], [0] * 4)
     heap = (Segment(512, 0, True, None, [[0, 512]]),)
-    return replace(trace, recording=Recording(plan, (), heap, {"expandable_segments": True}))
+    stack = (Frame('=a,"b"\n\u00e9.py', 12, "step"), Frame("main.py", 3, "<module>"))
+    described = {
+        columns.STACK: Stacks(np.array([1, 0, 2, 1], np.int32), ((), stack, stack[1:])),
+        columns.ALLOC_TIME: np.array([0, -1, 2**62 + 1, 7]),
+        columns.FREE_TIME: np.array([5, -1, -1, 9]),
+        columns.FAILURES: (Failure("cuda:1", None, 9, None, 1, 2, 1, stack),),
+        columns.STEPS: (StepStart(2),),
+        columns.STREAM_NAMES: (StreamName(0, 0), StreamName(1, 0x7F00, (1, 0))),
+        columns.EARLIER: (EarlierMemory(64),),
+    }
+    return replace(
+        trace,
+        recording=Recording(plan, (), heap, {"expandable_segments": True}),
+        columns={**trace.columns, **{column.name: data for column, data in described.items()}},
+    )
+
+
+def stacks(trace):
+    codes, values = trace.column(columns.STACK)
+    return [values[code] for code in codes]
+
+
+def times(trace):
+    return [trace.column(each).tolist() for each in (columns.ALLOC_TIME, columns.FREE_TIME)]
 
 
 def of_forms(field):
@@ -47,6 +76,12 @@ VALUES = {
     Feature.PLACEMENTS: lambda t: (t.recording.plan.blocks, list(t.recording.plan.block)),
     Feature.HEAP: lambda t: t.recording.heap,
     Feature.SETTINGS: lambda t: t.recording.settings,
+    Feature.STACKS: stacks,
+    Feature.TIMESTAMPS: times,
+    Feature.FAILURES: lambda t: t.column(columns.FAILURES),
+    Feature.STEPS: lambda t: t.column(columns.STEPS),
+    Feature.STREAM_NAMES: lambda t: t.column(columns.STREAM_NAMES),
+    Feature.EARLIER: lambda t: t.earlier_bytes,
 }
 
 
@@ -71,7 +106,34 @@ def test_a_feature_survives_or_is_named_in_a_warning(format, ending, feature, tm
 
 
 def test_features_are_those_of_the_rows_that_are_left():
-    assert with_every_feature().take([1]).features == {Feature.STREAMS, Feature.TRIMS}
+    left = with_every_feature().take([1]).features
+
+    assert left == {Feature.STREAMS, Feature.TRIMS, Feature.EARLIER}
+
+
+def test_taken_rows_and_flattened_images_keep_stacks_and_times(tmp_path):
+    trace = with_every_feature()
+
+    save(trace.flatten_images(64).take(np.array([2, 3])), tmp_path / "t.parquet")
+
+    again = load(tmp_path / "t.parquet")
+    assert (stacks(again), times(again)) == (stacks(trace)[2:], [[2**62 + 1, 7], [-1, 9]])
+    assert set(again.column(columns.STACK).values) == set(stacks(again))
+
+
+def test_drop_labels_leaves_no_stack_or_time_anywhere_in_the_file(write, cli):
+    save(with_every_feature(), write("t.parquet", ""))
+
+    cli("convert", "t.parquet", "shared.parquet", "--drop-labels")
+
+    table = pq.read_table("shared.parquet")
+    records = json.loads(table.schema.metadata[b"allocbench"])["records"]
+    assert not {"stack", "alloc_ns", "free_ns"} & set(table.column_names)
+    assert records == {
+        "failures": [["cuda:1", None, 9, None, 1, 2, 1, []]],
+        "steps": [[2]],
+        "earlier": [[64]],
+    }
 
 
 def test_convert_to_lifetimes_names_labels_and_what_was_never_freed(write, cli):

@@ -11,7 +11,7 @@ import pytest
 
 from allocators.errors import InputError
 from harness.formats.cases import recipe
-from harness.formats.snapshot import records, safe_pickle
+from harness.formats.snapshot import safe_pickle, sites
 from harness.loading import load, save
 from harness.traces import limits
 from harness.traces.trace import Trace
@@ -183,9 +183,9 @@ def test_a_snapshots_pages_are_limited():
 
 def test_a_long_stack_that_entries_share_is_walked_once(monkeypatch):
     walked = []
-    monkeypatch.setattr(records, "call_site", lambda frames: walked.append(frames) or "site")
-    entry = {"action": "alloc", "addr": 0, "size": 1, "frames": [{}] * 1000}
+    monkeypatch.setattr(sites, "call_site", lambda frames: walked.append(frames) or "site")
+    entry = {"action": "alloc", "size": 1, "frames": [{}] * 1000}
 
-    events = records.read_events("s", [entry] * 5)
+    trace = load({"segments": [], "device_traces": [[{**entry, "addr": n} for n in range(5)]]})
 
-    assert ([event.label for event in events], len(walked)) == (["site"] * 5, 1)
+    assert ([trace.labels[code] for code in trace.label], len(walked)) == (["site"] * 5, 1)

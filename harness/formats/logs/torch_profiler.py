@@ -168,8 +168,9 @@ class _Profile:
             start, length = _nanoseconds(event.get("ts")), _nanoseconds(event.get("dur"))
             if start is not None and length is not None:
                 self._add_span(event, name, start, start + length)
-        elif category in _FLOW_CATEGORIES and event.get("ph") in ("s", "f"):
-            if (time := _nanoseconds(event.get("ts"))) is not None:
+        elif category in _FLOW_CATEGORIES:
+            time = _nanoseconds(event.get("ts"))
+            if time is not None and event.get("ph") in ("s", "f"):
                 self.stacks.add_flow(event["ph"], str(event.get("id")), (self._thread(event), time))
 
     def _add_span(self, event: dict[str, Any], name: str, start: int, end: int) -> None:

@@ -115,8 +115,11 @@ def read_history(name: str, entries: Sequence[Any], sites: Sites, progress: Prog
                     refusals.append(_refusal(len(actions), entry, sites))
                 continue
             actions.append(action)
-            addresses.append(entry["addr"])
-            sizes.append(entry["size"])
+            try:
+                addresses.append(entry["addr"])
+                sizes.append(entry["size"])
+            except OverflowError:
+                raise ValueError("a size or address out of range") from None
             codes.append(streams.setdefault(entry.get("stream", 0), len(streams)))
             times.append(nanoseconds(entry.get("time_us")))
             if action == ALLOC:
