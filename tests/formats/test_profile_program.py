@@ -130,7 +130,9 @@ def test_tables_and_tune_count_earlier_memory(profile, cli):
     shown = cli("compare", "p.json", "-a", "naive").out
 
     assert "1000 B from before the recording" in " ".join(shown.split())
-    assert {search.smallest for search in tune(trace, "pooled", max_trials=1).capacities} == {5096}
+    assert {
+        search.smallest for search in tune(trace, "pooled", max_trials=1).tuning.capacities
+    } == {5096}
 
 
 @pytest.mark.skipif(not V100.exists(), reason="the public profile is not beside the project")

@@ -12,35 +12,35 @@ from harness.traces.digest import digest
 from tests.support import events
 
 
-class Failure(NamedTuple):
+class Stall(NamedTuple):
     time: int
     nbytes: int
 
 
 POOL = TextColumn("pool", "pools")
-MOMENT = IntegerColumn("moment", "timestamps", shareable=True)
-FAILURES = RecordsColumn("failures", "recorded failures", record=Failure)
+MOMENT = IntegerColumn("moment", "moments", shareable=True)
+STALLS = RecordsColumn("stalls", "stalls", record=Stall)
 
 
 @pytest.fixture
 def trace(monkeypatch):
-    for column in (POOL, MOMENT, FAILURES):
+    for column in (POOL, MOMENT, STALLS):
         monkeypatch.setitem(COLUMNS, column.name, column)
     builder = TraceBuilder()
     builder.alloc("a", 1)
     builder.alloc("b", 2, pool="graph", moment=70)
-    builder.record(FAILURES, Failure(builder.clock, 4096))
+    builder.record(STALLS, Stall(builder.clock, 4096))
     builder.alloc("c", 3)
     return builder.build("t")
 
 
 def values(trace):
     codes, pools = trace.column(POOL)
-    return [pools[code] for code in codes], trace.column(MOMENT).tolist(), trace.column(FAILURES)
+    return [pools[code] for code in codes], trace.column(MOMENT).tolist(), trace.column(STALLS)
 
 
 def test_the_builder_leaves_the_other_rows_blank(trace):
-    assert values(trace) == (["", "graph", ""], [-1, 70, -1], (Failure(2, 4096),))
+    assert values(trace) == (["", "graph", ""], [-1, 70, -1], (Stall(2, 4096),))
     assert digest(trace) == digest(events("+a 1, +b 2, +c 3"))
 
 
@@ -62,7 +62,7 @@ def test_parquet_keeps_them(trace, tmp_path):
 
     again = load(tmp_path / "t.parquet")
 
-    assert (values(again), again.column(FAILURES)[0].nbytes) == (values(trace), 4096)
+    assert (values(again), again.column(STALLS)[0].nbytes) == (values(trace), 4096)
 
 
 def test_a_release_without_them_reads_the_rest(trace, tmp_path, monkeypatch):
@@ -77,4 +77,4 @@ def test_a_release_without_them_reads_the_rest(trace, tmp_path, monkeypatch):
 def test_a_csv_names_them_as_lost(trace, tmp_path, caplog):
     save(trace, tmp_path / "t.csv")
 
-    assert "has no pools, recorded failures, timestamps;" in caplog.text
+    assert "has no moments, pools, stalls;" in caplog.text

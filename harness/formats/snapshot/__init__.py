@@ -1,6 +1,5 @@
 """Reads PyTorch's CUDA memory snapshots."""
 
-import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,6 +13,7 @@ from harness.formats.snapshot.records import final_state, read_settings
 from harness.formats.snapshot.rewind import rewind
 from harness.formats.snapshot.sites import Sites
 from harness.formats.source import PLAINLY, Reading, Source, UnknownFormat, read_whole
+from harness.system.collector import collector_paused
 from harness.traces.device_choice import choose_device
 from harness.traces.trace import NoHistory, Trace
 
@@ -26,7 +26,7 @@ def recognise(source: Source) -> bool:
 
 def read(source: Source) -> Trace:
     """The dictionaries are let go before the trace is made, so the two are never held together."""
-    with _no_collection():
+    with collector_paused():
         contents = _contents(source.name, _unpickled(source), source.device, source.reading)
     return _trace(source.name, contents, source.reading)
 
@@ -37,18 +37,6 @@ def _unpickled(source: Source) -> Any:
     source.reading.progress(f"unpickling {source.name}")
     with at(source.name):
         return safe_pickle.loads(data)
-
-
-@contextmanager
-def _no_collection() -> Iterator[None]:
-    """The collector would walk millions of new containers again and again, and free none."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def is_snapshot(document: Any) -> bool:

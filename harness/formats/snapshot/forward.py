@@ -153,9 +153,9 @@ def _play(contents: Contents, clock: Ints, streams: "_Streams", memory: "_Memory
 
 def _described(contents: Contents, sites: Ints) -> dict[str, Any]:
     """The labels and stacks of rows that were allocated at these sites."""
-    used, firsts, codes = np.unique(sites, return_index=True, return_inverse=True)
+    used, firsts, indices = np.unique(sites, return_index=True, return_inverse=True)
     order = np.argsort(firsts)
-    codes, stacks = np.argsort(order).astype(np.int32)[codes], contents.sites.stacks()
+    codes, stacks = np.argsort(order).astype(np.int32)[indices], contents.sites.stacks()
     label, labels = encode(contents.sites.labels[site] for site in used[order].tolist())
     return {
         LABEL.name: Interned(label[codes], labels),

@@ -86,11 +86,11 @@ class History:
             for each in self.refusals
         ]
 
-    def _totals(self, last: int, adding: list[int], removing: list[int]) -> Sequence[int]:
+    def _totals(self, last: int, adding: list[int], removing: list[int]) -> memoryview:
         """Before each event, and after them all."""
         steps = self.size * self.where(*adding) - self.size * self.where(*removing)
         totals = np.append(0, np.cumsum(steps))
-        return np.maximum(totals - totals[-1] + last, 0).data
+        return memoryview(np.maximum(totals - totals[-1] + last, 0))
 
 
 def has_failure(entries: Sequence[Any]) -> bool:

@@ -62,7 +62,7 @@ class _SmallPages:
         if history.where(UNMAP).any():
             blocks = history.where(ALLOC, FREE)
             small = history.size[blocks] <= SMALL_REQUEST
-            self._small.update(zip(history.address[blocks].data, small.data, strict=True))
+            self._small.update(zip(history.address[blocks].data, small.tolist(), strict=True))
         self._known = sorted(self._small)
 
     def __contains__(self, address: int) -> bool:
