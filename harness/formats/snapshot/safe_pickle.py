@@ -50,6 +50,9 @@ def _harmless() -> re.Pattern[bytes]:
             by_length[length] = by_length.get(length, b"") + re.escape(opcode.code.encode("latin1"))
     options = [b"[%s].{%d}" % (codes, length) for length, codes in sorted(by_length.items())]
     options.insert(2, _NUMBER_OR_PAIR)  # the commonest come first
+    # A long integer, such as an address or a time, or a short text: each after its length.
+    counted = b"|".join(re.escape(bytes([length])) + b".{%d}" % length for length in range(256))
+    options.insert(2, b"[\x8a\x8c](?:%s)" % counted)
     options.insert(0, b"(?:h.|j....)++")  # a stack is a run of references to its frames
     return re.compile(b"(?:%s|r...\\x00)*+" % b"|".join(options), re.DOTALL)
 
