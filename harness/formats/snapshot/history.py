@@ -86,11 +86,11 @@ class History:
             for each in self.refusals
         ]
 
-    def _totals(self, last: int, adding: list[int], removing: list[int]) -> Sequence[int]:
+    def _totals(self, last: int, adding: list[int], removing: list[int]) -> memoryview:
         """Before each event, and after them all."""
         steps = self.size * self.where(*adding) - self.size * self.where(*removing)
         totals = np.append(0, np.cumsum(steps))
-        return np.maximum(totals - totals[-1] + last, 0).data
+        return memoryview(np.maximum(totals - totals[-1] + last, 0))
 
 
 def has_failure(entries: Sequence[Any]) -> bool:
@@ -115,8 +115,11 @@ def read_history(name: str, entries: Sequence[Any], sites: Sites, progress: Prog
                     refusals.append(_refusal(len(actions), entry, sites))
                 continue
             actions.append(action)
-            addresses.append(entry["addr"])
-            sizes.append(entry["size"])
+            try:
+                addresses.append(entry["addr"])
+                sizes.append(entry["size"])
+            except OverflowError:
+                raise ValueError("a size or address out of range") from None
             codes.append(streams.setdefault(entry.get("stream", 0), len(streams)))
             times.append(nanoseconds(entry.get("time_us")))
             if action == ALLOC:
