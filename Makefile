@@ -38,7 +38,7 @@ check-native: install
 
 check-torch: $(VENV)/.installed-dev
 	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pytest -q tests/record -m torch
+	$(BIN)/pytest -q -m torch
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

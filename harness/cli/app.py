@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from allocators.errors import InputError, shortened
-from harness.cli.output import say
+from harness.cli.output import delivered, say
 from harness.system.signals import unwinding
 from harness.system.streams import GuardedStream
 from harness.workflows.status import ProgramFailed, Status
@@ -112,8 +112,7 @@ def run(app: typer.Typer, arguments: list[str]) -> int:
     try:
         with redirect_stdout(out), redirect_stderr(err), unwinding():
             status = _status(app, arguments)
-            out.flush()
-            if out.error and not isinstance(out.error, BrokenPipeError):
+            if not delivered():
                 say(f"cannot write the results: {out.error.strerror}; send them elsewhere")
                 status = status or Status.BAD_INPUT
             err.flush()

@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from harness.cli import options
-from harness.cli.output import interruptions, say, show
+from harness.cli.output import delivered, interruptions, say, show
 from harness.workflows.nightly import NO_VALUES, tonight
 from harness.workflows.status import Status
 
@@ -51,6 +51,8 @@ def command(
         for problem in night.problems:
             say(problem)
         show(night, format)
+        if not delivered():
+            raise typer.Exit(night.status)  # so the next run tells of it all again
     if night.status is Status.NOTHING_MEASURED:
         say(NO_VALUES)
     raise typer.Exit(night.status)

@@ -35,6 +35,13 @@ def say(message: str) -> None:
     sys.stderr.write(f"{printable(message)}\n")
 
 
+def delivered() -> bool:
+    """Whether standard output has taken all so far, or its reader has had enough."""
+    sys.stdout.flush()
+    error = getattr(sys.stdout, "error", None)
+    return error is None or isinstance(error, BrokenPipeError)
+
+
 def run(
     work: Callable[..., "Answer"], format: OutputFormat, report: Path | None = None
 ) -> NoReturn:

@@ -130,8 +130,10 @@ def _sampled(job: Job, run: Callable[[Any], Log | Gauged], wall: bool) -> Result
     """CPU time leaves out other programs' turns. A real device's waits count, so it takes wall."""
     times: list[float] = []
     until = time.perf_counter() + SAMPLE_SECONDS
+    retime = None
     while not times or time.perf_counter() < until:
-        log = run(None)
+        log = retime() if retime else run(None)
+        retime = retime or (log.retime if isinstance(log, Gauged) else None)
         if log.stop:
             return bare_row(job, log.stop.outcome, log.stop.message)
         cpu = log.cpu_seconds if isinstance(log, Log) and not wall else None

@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,17 +13,20 @@ from allocators.specs.spec import Spec
 
 
 class Checkout(NamedTuple):
-    """Its methods act on the calling process, which is a worker."""
+    """`prefer` and `require` act on the calling process, which is a worker."""
 
     root: Path
     working_tree: Path
 
-    def prefer(self) -> None:
-        """Import from the checkout whatever would be found in the working tree."""
+    def folders(self) -> list[Path]:
+        """Where the checkout has whatever would be imported from the working tree."""
         tree = self.working_tree.resolve()
         entries = [Path(entry).resolve() for entry in sys.path if entry]
         inside = [entry.relative_to(tree) for entry in entries if entry.is_relative_to(tree)]
-        sys.path[:0] = [str(self.root / folder) for folder in (Path(), Path("src"), *inside)]
+        return [self.root / folder for folder in (Path(), Path("src"), *inside)]
+
+    def prefer(self) -> None:
+        sys.path[:0] = map(str, self.folders())
         importlib.invalidate_caches()
 
     def require(self, spec: Spec) -> None:
@@ -33,18 +37,18 @@ class Checkout(NamedTuple):
                 raise InputError(
                     f"this commit lacks {spec.target}; refusing to measure {found} in its place"
                 )
-        self._refuse_working_tree()
+        ours = ("__main__", "allocbench", "allocators", "harness")
+        theirs = (m for name, m in list(sys.modules.items()) if name.partition(".")[0] not in ours)
+        files = (getattr(module, "__dict__", {}).get("__file__") for module in theirs)
+        self.refuse_todays(
+            Path(file) for file in files if isinstance(file, str) and "site-packages" not in file
+        )
 
-    def _refuse_working_tree(self) -> None:
+    def refuse_todays(self, used: Iterable[Path]) -> None:
         """An editable install would quietly supply today's copy of what the commit lacks."""
         tree = self.working_tree.resolve()
         prefixes = (Path(prefix).resolve() for prefix in (sys.prefix, sys.base_prefix))
         allowed = [self.root.resolve(), *(p for p in prefixes if not tree.is_relative_to(p))]
-        for name, module in list(sys.modules.items()):
-            file = getattr(module, "__dict__", {}).get("__file__")
-            ours = name.partition(".")[0] in ("__main__", "allocbench", "allocators", "harness")
-            if ours or not isinstance(file, str) or "site-packages" in file:
-                continue
-            path = Path(file).resolve()
+        for path in map(Path.resolve, used):
             if path.is_relative_to(tree) and not any(map(path.is_relative_to, allowed)):
                 raise InputError(f"this commit lacks {path.relative_to(tree)}")

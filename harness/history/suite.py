@@ -32,6 +32,9 @@ _UNITS = {
     "opencl_seconds": "seconds",
 }
 _INEXACT_UNITS = {"resident_bytes": "bytes", "replay_seconds": "seconds"}
+_PROGRAM_UNITS = {"peak_live_bytes": "bytes"}
+_PER_TRACE = ("fragmentation", "replay_seconds")
+"""They mean nothing across traces: a program that sheds a leak may well raise its fragmentation."""
 _TIMING_SECONDS, _LEAST_REPLAYS, _MOST_REPLAYS = 0.2, 3, 40
 
 Figures = dict[str, Any]
@@ -53,6 +56,8 @@ class Workload(NamedTuple):
     opencl: bool = False
     exact: bool = True
     """False for real mallocs, whose peak varies from run to run and whose calls are unseen."""
+    program: bool = False
+    """Whether each commit has a trace of its own."""
 
 
 def benchmarks(workloads: Sequence[Workload]) -> dict[str, type]:
@@ -85,12 +90,29 @@ def benchmarks(workloads: Sequence[Workload]) -> dict[str, type]:
         members: dict[str, Any] = {"version": f"{_REVISION}-{workload.digest}"}
         members["setup_cache"] = setup_cache
         members["track_reference_seconds"] = _reference_tracker(workload.name)
-        for metric, unit in (_UNITS if workload.exact else _INEXACT_UNITS).items():
+        for metric, unit in _units(workload).items():
             if workload.opencl or metric != "opencl_seconds":
                 members[f"track_{metric}"] = track = _tracker(workload.name, metric)
                 vars(track).update(unit=unit, params=[workload.specs], param_names=["allocator"])
         classes[name] = type(name, (), members)
     return classes
+
+
+def _units(workload: Workload) -> dict[str, str]:
+    units = _UNITS if workload.exact else _INEXACT_UNITS
+    if not workload.program:
+        return units
+    return {name: unit for name, unit in units.items() if name not in _PER_TRACE} | _PROGRAM_UNITS
+
+
+def exact_figures(result: Any) -> Figures:
+    calls = result.device_allocs, result.device_frees
+    return {
+        "peak_reserved_bytes": result.peak_reserved_bytes,
+        "peak_live_bytes": result.peak_live_bytes,
+        "fragmentation": result.fragmentation,
+        "device_calls": None if None in calls else sum(calls),
+    }
 
 
 def class_names(traces: Sequence[tuple[str, str]]) -> list[str]:
@@ -193,14 +215,7 @@ def _measure(workload: Workload, spec: str) -> Figures:
         times.append(again.seconds)
         peaks.append(again.peak_reserved_bytes)
         references.append(_reference_seconds())
-    calls = result.device_allocs, result.device_frees
-    figures = {
-        "peak_reserved_bytes": result.peak_reserved_bytes,
-        "fragmentation": result.fragmentation,
-        "device_calls": None if None in calls else sum(calls),
-        "replay_seconds": min(times),
-        "reference": min(references),
-    }
+    figures = exact_figures(result) | {"replay_seconds": min(times), "reference": min(references)}
     if not workload.exact:
         figures["resident_bytes"] = statistics.median_low(peaks)
     if not workload.opencl:

@@ -6,3 +6,7 @@ class ProgramFailed(Exception):
 
     This is no `InputError`: the input was good, and there is no trace to judge.
     """
+
+    def __init__(self, message: str, *, late: bool = False) -> None:
+        super().__init__(message)
+        self.late = late

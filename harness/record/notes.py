@@ -8,3 +8,7 @@ TORCH = "torch"
 TORCH_BEGAN = "torch-began"
 TORCH_CHOSEN = "torch-chosen"
 NO_MODULE = "no-module"
+
+FIRST_FOLDERS = "ALLOCBENCH_FIRST_FOLDERS"
+"""A variable that lists where the program imports from first. Unlike `PYTHONPATH`, it cannot
+put a folder of the user's in place of the recorder's own packages."""

@@ -47,7 +47,8 @@ def trace_of(
             except subprocess.TimeoutExpired:
                 raise ProgramFailed(
                     f"{name}: the program still ran after {timeout:g} s, and was stopped; "
-                    "shorten it, or raise --timeout"
+                    "shorten it, or raise --timeout",
+                    late=True,
                 ) from None
             unfit = recorder.review(raw)
         if status:

@@ -134,6 +134,7 @@ def _main(raw: str, kind: str, script: str, *arguments: str) -> None:
         except InputError as error:
             sys.exit(str(error))
     imports.compile_own_modules_afresh()
+    sys.path[:0] = filter(None, os.environ.get(notes.FIRST_FOLDERS, "").split(os.pathsep))
 
     # `runpy.run_path` would drop the globals, and so record frees that the program never made.
     sys.modules["__main__"] = module = ModuleType("__main__")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -107,7 +108,7 @@ def test_a_package_is_taken_from_each_commit_and_a_damaged_result_is_measured_ag
     assert (peaks["status"].tolist(), peaks["value"].max()) == (["skipped", "ok"], 10005)
 
 
-def test_a_commit_that_does_not_build_is_named_and_a_changed_trace_is_no_regression(repo, cli):
+def test_a_commit_that_does_not_build_is_named_and_a_changed_trace_hides_nothing(repo, cli):
     unbuildable = repo.commit("Start", padding=0)
     repo.write("build.py", "")
     cli("init", "traces", "-a", "mine.py::Mine")
@@ -123,6 +124,15 @@ def test_a_commit_that_does_not_build_is_named_and_a_changed_trace_is_no_regress
     assert nightly()[0] == 0
     frame = load_history()
     assert frame[frame["metric"] == "peak_reserved_bytes"]["value"].tolist()[1:] == [10000, 20000]
+
+    repo.write("traces/t.csv", TRACE.replace("10000", "15000"))
+    culprit = repo.commit("Record a smaller model, and pad", padding=8)
+    lost = subprocess.run(f"{shlex.join(NIGHTLY)} >/dev/full", shell=True, capture_output=True)
+    assert b"cannot write the results" in lost.stderr
+    status, night, _ = nightly()
+    assert status == 1
+    found = {(r["commit"], r["metric"], r["before"], r["after"]) for r in night["regressions"]}
+    assert (culprit, "peak_reserved_bytes", 15000, 15008) in found
 
 
 def test_a_second_run_at_once_is_refused(repo, cli):

@@ -8,7 +8,7 @@ from typing import Unpack
 from allocators.errors import InputError
 from allocators.specs.spec import Spec
 from harness.engine.job import Job
-from harness.loading import TraceLike
+from harness.loading import TraceLike, is_run
 from harness.report.document import Document, Medium, sentences, titled
 from harness.system import git
 from harness.workflows.answer import Answer, Place, Record
@@ -18,6 +18,7 @@ from harness.workflows.bisect.measure import Experiment
 from harness.workflows.bisect.search import Bisection, Criterion, find
 from harness.workflows.check import baseline as baselines
 from harness.workflows.check.baseline import METRICS
+from harness.workflows.commits.programs import stand_in
 from harness.workflows.status import Status
 
 log = logging.getLogger("allocbench")
@@ -78,12 +79,15 @@ def bisect(
 ) -> Culprit:
     """Measure commits between two in a temporary worktree, skipping those that do not run.
 
-    `build` is by default the command that the repository's baseline stores.
+    `build` is by default the command that the repository's baseline stores. A `run:` program is
+    each commit's own, and any other trace is today's.
     """
     amount = None if tolerance is None else str(tolerance)
     criterion, spec = Criterion.parse(metric, amount, outcome), Spec.parse(allocator)
     with Bench(options, WITHOUT) as bench:
-        job = Job(bench.trace(trace).require_history(), spec, bench.conditions)
+        program = str(trace) if is_run(trace) else None
+        loaded = stand_in(program) if program else bench.trace(trace).require_history()
+        job = Job(loaded, spec, bench.conditions)
     if spec.factory is not None or not isinstance(job.conditions.device, str):
         raise InputError("each commit has its own policy and device; give both by name")
     experiment = Experiment(
@@ -93,6 +97,7 @@ def bisect(
         build=_stored_build(Path(repo)) if build is None else build.strip(),
         time_limit=baselines.time_limit({metric: criterion.tolerance}),
         needs_exact=tolerance is None and outcome is None,
+        program=program,
     )
     found = find(Path(repo), good, bad, experiment, criterion, bench.doing)
     return Culprit(job.trace.name, spec.typed, found)._reported(bench.report)

@@ -5,6 +5,7 @@ from harness.report.cells import Cell
 from harness.report.document import Table
 from harness.workflows.bisect.measure import Reading
 from harness.workflows.bisect.search import Bisection
+from harness.workflows.commits import held
 from harness.workflows.commits.pace import SECONDS
 
 
@@ -46,7 +47,8 @@ def conclusion(found: Bisection) -> list[str]:
         how = f"There {subject} is {shown(there)}, against {shown(good)} at the good end."
         if there.pace:
             how = f"Against the good end it takes {there.pace}."
-        return [f"The first bad commit is {commit.hash} ({commit.subject}).", how]
+        which = f"The first bad commit is {commit.hash} ({commit.subject})."
+        return [which, how, *held.wording(found.grown_lines)]
     if found.candidates:
         return [
             f"{ends}, but skipped commits hide where it changed.",

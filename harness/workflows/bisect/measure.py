@@ -1,5 +1,6 @@
 """Measures one commit after another, each in a fresh process."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -11,10 +12,13 @@ from allocators.specs.spec import Spec
 from harness.engine.job import Job
 from harness.engine.result import Result
 from harness.execution.worker import HANG
+from harness.loading import moved
+from harness.record.errors import ProgramFailed
 from harness.system import git
 from harness.system.builds import BuildFailed
 from harness.workflows.bench import Progress
 from harness.workflows.check.baseline import LIVE
+from harness.workflows.commits.held import Held, held_by_line
 from harness.workflows.commits.pace import SECONDS, Pace
 from harness.workflows.commits.site import BuiltTree, NotTimed, Origin, StaleLibrary, is_allocbench
 from harness.workflows.commits.worktree import Worktree, temporary_worktree
@@ -31,6 +35,8 @@ class Experiment:
     time_limit: float
     needs_exact: bool
     """Whether any growth is to count, which a figure that varies from run to run cannot show."""
+    program: str | None = None
+    """The `run:` name whose trace, at each commit, takes the place of the job's."""
 
 
 class Reading(NamedTuple):
@@ -44,6 +50,8 @@ class Reading(NamedTuple):
     """False if the commit does not build, or lacks the policy."""
     late: bool = False
     pace: Pace | None = None
+    lines: tuple[Held, ...] = ()
+    program_failed: bool = False
 
 
 class Meter:
@@ -61,6 +69,9 @@ class Meter:
         spec = _relocated(experiment.job.spec, repo, start, own)
         self._job = experiment.job._replace(spec=spec)
         self._origin = Origin(repo, start, (spec,), experiment.build, experiment.timeout, own)
+        self._program = experiment.program and moved(
+            experiment.program, lambda script: _script_from(start, repo, script)
+        )
         self._good: BuiltTree | None = None
 
     @contextmanager
@@ -79,7 +90,12 @@ class Meter:
         with ExitStack() as stack:
             try:
                 site = stack.enter_context(self._origin.built_in(self._worktree.root))
-                row = site.row(self._job)
+                job = self._job_at(site)
+                row = site.row(job)
+            except ProgramFailed as error:
+                return Reading(
+                    commit, "error", None, str(error), late=error.late, program_failed=True
+                )
             except (BuildFailed, InputError, StaleLibrary) as error:
                 return Reading(commit, "error", None, str(error), ran=False)
             if row.detail.crash == HANG:
@@ -88,12 +104,18 @@ class Meter:
             if row.outcome != "ok":
                 return Reading(commit, row.outcome, None, row.message, site.loads(self._job.spec))
             if self._good is None:
-                return Reading(commit, "ok", self._figure(row), row.message)
+                lines = held_by_line(job.trace, site.folder) if self._program else ()
+                return Reading(commit, "ok", self._figure(row), row.message, lines=lines)
             try:
-                pace = site.pace_against(self._good, self._job, self._experiment.time_limit)
+                pace = site.pace_against(self._good, job, self._experiment.time_limit)
             except NotTimed as error:
                 return Reading(commit, "error", None, str(error), ran=False)
             return Reading(commit, "ok", pace.after, row.message, pace=pace)
+
+    def _job_at(self, site: BuiltTree) -> Job:
+        if not self._program:
+            return self._job
+        return self._job._replace(trace=self._job.conditions.prepare(site.program(self._program)))
 
     def _figure(self, row: Result) -> float:
         metric = self._experiment.metric
@@ -106,6 +128,15 @@ class Meter:
                 "run; give a --tolerance such as 5%"
             )
         return value
+
+
+def _script_from(start: Path, repo: Path, script: str) -> str:
+    """One that is in the repository gets a relative path, which leads into each checkout."""
+    given = Path(os.path.expanduser(script))  # noqa: PTH111  Path's raises for an unknown user
+    path = given.parent.resolve() / given.name
+    if path.is_relative_to(repo):
+        return os.path.relpath(path, start)
+    return str(path) if path.exists() else script
 
 
 def _relocated(spec: Spec, repo: Path, start: Path, own: bool) -> Spec:

@@ -7,9 +7,12 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from allocators.errors import InputError, suggest
+from harness.record.errors import ProgramFailed
 from harness.system import git
+from harness.traces.lines import LineChange
 from harness.workflows.bisect.measure import Experiment, Meter, Reading
 from harness.workflows.check.baseline import ALL_METRICS, allowance, parse_tolerances
+from harness.workflows.commits import held
 from harness.workflows.commits.pace import DEFAULT_TOLERANCE, SECONDS
 from harness.workflows.commits.worktree import Verdict, temporary_worktree
 
@@ -87,6 +90,13 @@ class Bisection:
     def first_bad(self) -> git.Commit | None:
         return self.candidates[0] if len(self.candidates) == 1 else None
 
+    @property
+    def grown_lines(self) -> tuple[LineChange, ...]:
+        """From the good end to the first bad commit."""
+        there = (each.reading for each in self.measured if each.reading.commit == self.first_bad)
+        before, after = self.good.reading.lines, next((each.lines for each in there), ())
+        return held.grown(before, after) if before else ()
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "first_bad_commit": self.first_bad.hash if self.first_bad else None,
@@ -98,6 +108,7 @@ class Bisection:
             "bad": self.bad.to_dict(),
             "tried": [step.to_dict() for step in self.tried],
             "skipped": [r.commit.hash for r, verdict in self.tried if verdict == "skip"],
+            "grown_lines": held.records(self.grown_lines),
         }
 
 
@@ -147,8 +158,9 @@ def _end(end: str, reading: Reading, criterion: Criterion) -> Reading:
     if not sought and (
         reading.outcome == "error" or (reading.outcome, end) == ("unsupported", "GOOD")
     ):
-        remedy = f"check -a or choose another {end}"
+        remedy = f"{'' if reading.program_failed else 'check -a or '}choose another {end}"
         if reading.ran and end == "BAD":
             remedy = f"give --outcome error to bisect the crash, or {remedy}"
-        raise InputError(f"{end} {reading.commit} does not run, so {remedy}: {reading.message}")
+        failure = ProgramFailed if reading.program_failed else InputError
+        raise failure(f"{end} {reading.commit} does not run, so {remedy}: {reading.message}")
     return reading

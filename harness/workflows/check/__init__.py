@@ -73,6 +73,7 @@ class GateResult(Answer):
             ruling.to_dict()
             | {"changes": [f"{m}:{old}>{new}" for m, old, new, _ in ruling.changes]}
             | {"time": ruling.pace and ruling.pace.ratio}
+            | {"grown_lines": [f"{line}:{old}>{new}" for line, old, new in ruling.grown_lines]}
             for ruling in self.rulings
         ]
 
@@ -155,7 +156,8 @@ def run_gate(
         bench.doing("reading the traces")
         sources: list[TraceLike] = listed(traces)
         named = bool(options.get("device"))
-        selection = Selection(baseline, sources, parse_specs(allocators), bench.conditions, named)
+        given, timeout = parse_specs(allocators), options.get("timeout")
+        selection = Selection(baseline, sources, given, bench.conditions, named, timeout)
         specs, build, failure = selection.specs, baseline.build, ""
         try:
             if build:
@@ -166,7 +168,7 @@ def run_gate(
         stored = replace(baseline, entries={}) if commit else baseline
         rulings = _rulings(stored, selection, bench, refused)
         if commit and not failure:
-            own, timeout = is_allocbench(top, commit), options.get("timeout")
+            own = is_allocbench(top, commit)
             origin = Origin(top, baseline.root.resolve(), specs, build, timeout, own)
             try:
                 rulings = judge_against(commit, origin, baseline, selection, bench.doing)

@@ -5,14 +5,15 @@ from dataclasses import replace
 
 from allocators.errors import InputError
 from harness.engine.job import Job
-from harness.loading import exists, load
+from harness.loading import exists, is_run, load
+from harness.record.errors import ProgramFailed
 from harness.system import git
 from harness.traces.digest import digest
 from harness.traces.trace import Trace
 from harness.workflows.bench import Progress
 from harness.workflows.check import gate
-from harness.workflows.check.baseline import Baseline, Entry, time_limit
-from harness.workflows.check.selection import Selection
+from harness.workflows.check.baseline import Baseline, Content, Entry, time_limit
+from harness.workflows.check.selection import Selection, lines_at_peak
 from harness.workflows.commits.site import BuiltTree, NotTimed, Origin, StaleLibrary
 from harness.workflows.commits.worktree import temporary_worktree
 
@@ -20,7 +21,7 @@ from harness.workflows.commits.worktree import temporary_worktree
 def judge_against(
     commit: git.Commit, origin: Origin, rules: Baseline, selection: Selection, doing: Progress
 ) -> list[gate.Ruling]:
-    """Judge the rows that `selection` has measured. Raises `BuildFailed`."""
+    """Judge the rows that `selection` has measured. Raises `BuildFailed` and `ProgramFailed`."""
     doing(f"checking out and building {commit}")
     rulings, unknown = [], replace(rules, entries={})
     with (
@@ -39,7 +40,9 @@ def judge_against(
                 _require_inside(job, origin)
                 if cell.trace not in traces:
                     traces[cell.trace] = _own_trace(cell.trace, then)
-                entry = _entry(then, job, traces[cell.trace], content)
+                entry = _entry(then, job, cell.trace, traces[cell.trace], content)
+            except ProgramFailed as error:
+                raise ProgramFailed(f"at {commit}: {error}") from None
             except (InputError, StaleLibrary) as error:
                 note = f"not compared, since {commit.hash[:8]} gives no such row: {error}"
                 rulings.append(replace(ruling, note=note))
@@ -59,16 +62,19 @@ def _require_inside(job: Job, origin: Origin) -> None:
 
 
 def _own_trace(name: str, site: BuiltTree) -> Trace | None:
+    if is_run(name):
+        return site.program(name)
     if not exists(name, site.folder):
         return None
     with chdir(site.folder):
         return load(name)
 
 
-def _entry(site: BuiltTree, job: Job, trace: Trace | None, content: str) -> Entry:
-    """On the commit's own trace if it has one, and else on today's, whose digest is `content`."""
+def _entry(site: BuiltTree, job: Job, name: str, trace: Trace | None, content: Content) -> Entry:
+    """On the commit's own trace if it has one, and else on today's, which has `content`."""
     if trace is not None:
-        job, content = job._replace(trace=job.conditions.prepare(trace)), digest(trace)
+        job = job._replace(trace=job.conditions.prepare(trace))
+        content = Content(digest(trace), lines_at_peak(name, job.trace, site.folder))
     row = site.row(job)
     if row.outcome == "error":
         raise InputError(row.message)
@@ -84,4 +90,4 @@ def _timed(
         if error.site is then:
             return replace(ruling, note=f"times were not compared: at the other commit, {error}")
         failed = replace(error.row, outcome="error", message=str(error))
-        return gate.judge(rules, ruling.cell, failed, ruling.entry.digest)
+        return gate.judge(rules, ruling.cell, failed, ruling.entry.content)

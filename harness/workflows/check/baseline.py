@@ -16,9 +16,10 @@ from allocators.parts.units import parse_limit
 from allocators.specs.spec import Spec
 from harness.engine.conditions import DEFINING, Conditions
 from harness.engine.result import Result
-from harness.loading import exists
+from harness.loading import exists, is_run
 from harness.system import git
 from harness.system.files import check_version, locked, write_text
+from harness.workflows.commits.held import Held
 from harness.workflows.commits.pace import DEFAULT_TOLERANCE, SECONDS
 from harness.workflows.commits.site import library_of
 
@@ -47,19 +48,26 @@ class RowKey(NamedTuple):
         return ", ".join([self.trace, self.allocator, *conditions])
 
 
+class Content(NamedTuple):
+    """What a baseline remembers of a trace."""
+
+    digest: str
+    lines: tuple[Held, ...] = ()
+
+
 @dataclass(frozen=True)
 class Entry:
-    digest: str
+    content: Content
     outcome: Outcome
     figures: Mapping[str, int]
     """Those that are known."""
     exact: bool = True
 
     @classmethod
-    def of(cls, result: Result, digest: str) -> Self:
+    def of(cls, result: Result, content: Content) -> Self:
         figures = {name: getattr(result, name) for name in METRICS if result.outcome == "ok"}
         known = {name: value for name, value in figures.items() if value is not None}
-        return cls(digest, result.outcome, known, result.exact)
+        return cls(content, result.outcome, known, result.exact)
 
 
 @dataclass(frozen=True)
@@ -138,6 +146,7 @@ class _Row(msgspec.Struct):
     cold: bool = False
     device: str = "sim"
     exact: bool = True
+    lines: tuple[Held, ...] = ()
 
 
 _Figures = dict[str, Annotated[int, msgspec.Meta(ge=0)]]
@@ -179,7 +188,8 @@ def _parse_row(fields: dict[str, Any]) -> tuple[RowKey, Entry]:
     # A null is a figure that the policy does not show; a required key that is missing is damage.
     names = [n for n in METRICS if (fields[n] is not None if n in fields else n in required)]
     figures = {name: fields.get(name) for name in names if row.outcome == "ok"}
-    entry = Entry(row.digest, row.outcome, msgspec.convert(figures, _Figures), row.exact)
+    content = Content(row.digest, row.lines)
+    entry = Entry(content, row.outcome, msgspec.convert(figures, _Figures), row.exact)
     return RowKey(row.trace, row.allocator, conditions), entry
 
 
@@ -213,7 +223,8 @@ def _write(path: Path, baseline: Baseline) -> None:
     """Sorted, with nothing that varies between runs, so that a diff shows only what moved."""
     rows = [
         {"trace": cell.trace, "allocator": cell.allocator, **cell.conditions.defining}
-        | {"outcome": entry.outcome, **_stored_figures(entry), "digest": entry.digest}
+        | {"outcome": entry.outcome, **_stored_figures(entry), "digest": entry.content.digest}
+        | ({"lines": entry.content.lines} if entry.content.lines else {})
         for cell, entry in sorted(
             baseline.entries.items(), key=lambda item: (item[0][:2], str(item[0]))
         )
@@ -244,5 +255,6 @@ def _least_version(baseline: Baseline) -> int:
         conditions <= _VERSION_1_CONDITIONS
         and not baseline.tolerances.keys() & {LIVE, SECONDS}
         and all(entry.exact for entry in baseline.entries.values())
+        and not any(is_run(cell.trace) for cell in baseline.entries)
     )
     return 1 if plain and not (baseline.strict or baseline.build) else FORMAT_VERSION

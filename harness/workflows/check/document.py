@@ -10,6 +10,7 @@ from harness.report.document import Document, Sentence, Table, Tone, sentences
 from harness.system import git
 from harness.workflows.check.baseline import LIVE
 from harness.workflows.check.gate import Change, RowStatus, Ruling, Verdict
+from harness.workflows.commits import held
 from harness.workflows.commits.pace import SECONDS
 from harness.workflows.wording import who_grew
 
@@ -56,6 +57,8 @@ def _headline(rulings: Sequence[Ruling], verdict: Verdict, updated: bool) -> str
         tally += ": " + ", ".join(f"{counts[s]} {s}" for s in get_args(RowStatus) if counts[s])
     if updated:
         return f"Baseline updated ({tally})."
+    if any(ruling.program_failed for ruling in rulings):
+        return f"Memory check failed: a program did not run to its end ({tally})."
     left_out = sum(not ruling.compared for ruling in rulings)
     if not left_out:
         return f"{_HEADLINES[verdict]} ({tally})."
@@ -67,6 +70,9 @@ def _headline(rulings: Sequence[Ruling], verdict: Verdict, updated: bool) -> str
 def _notes(rulings: Sequence[Ruling]) -> list[str]:
     notes = []
     for ruling in sorted(rulings, key=lambda ruling: ruling.status not in ("broken", "regressed")):
+        if ruling.program_failed:
+            notes.append(ruling.result.message)
+            continue
         said = [ruling.note]
         if ruling.status in ("broken", "regressed", "trace changed"):
             said.insert(0, _cause(ruling))
@@ -74,9 +80,20 @@ def _notes(rulings: Sequence[Ruling]) -> list[str]:
             said.append(f"it takes {ruling.pace}.")
         cell = ruling.cell
         notes += [f"{cell.trace} through {cell.allocator}: {each}" for each in said if each]
+    notes = list(dict.fromkeys(notes))
     if len(notes) > _MOST_CAUSES:
         notes[_MOST_CAUSES:] = [f"The table has {len(notes) - _MOST_CAUSES:,} more such rows."]
-    return notes
+    return notes + _grown_lines(rulings)
+
+
+def _grown_lines(rulings: Sequence[Ruling]) -> list[str]:
+    """Once for each trace, however many policies fail on it."""
+    grown = {r.cell.trace: r.grown_lines for r in rulings if r.status == "regressed"}
+    return [
+        f"{trace}: {sentence}" if len(grown) > 1 else sentence
+        for trace, lines in grown.items()
+        for sentence in held.wording(lines)
+    ]
 
 
 def _advice(rulings: Sequence[Ruling], verdict: Verdict, stored: bool) -> list[str]:

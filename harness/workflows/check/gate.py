@@ -6,7 +6,10 @@ from typing import Any, Literal, NamedTuple
 
 from harness.engine.conditions import DEFINING
 from harness.engine.result import Result
-from harness.workflows.check.baseline import LIVE, Baseline, Entry, RowKey, allowance
+from harness.loading import is_run
+from harness.traces.lines import LineChange
+from harness.workflows.check.baseline import LIVE, Baseline, Content, Entry, RowKey, allowance
+from harness.workflows.commits import held
 from harness.workflows.commits.pace import SECONDS, Pace
 
 RowStatus = Literal[
@@ -20,6 +23,8 @@ RowStatus = Literal[
     "unchanged",
 ]
 Verdict = Literal["broken", "regressed", "nothing measured", "interrupted", "passed"]
+
+NO_TRACE = Content("")
 
 
 class Change(NamedTuple):
@@ -47,7 +52,19 @@ class Ruling:
 
     @property
     def trace_changed(self) -> bool:
-        return self.accepted is not None and self.accepted.digest != self.entry.digest
+        before = self.accepted
+        return before is not None and before.content.digest != self.entry.content.digest
+
+    @property
+    def program_failed(self) -> bool:
+        return self.entry.content == NO_TRACE
+
+    @property
+    def grown_lines(self) -> tuple[LineChange, ...]:
+        """Empty unless both sides have lines."""
+        if self.accepted is None or not (self.trace_changed and self.accepted.content.lines):
+            return ()
+        return held.grown(self.accepted.content.lines, self.entry.content.lines)
 
     def to_dict(self) -> dict[str, Any]:
         changes = [change._asdict() for change in self.changes]
@@ -63,18 +80,19 @@ class Ruling:
             **conditions,  # any others come last, so that the CSV's columns keep their places
             "note": self.note,
             "time": self.pace and asdict(self.pace),
+            "grown_lines": held.records(self.grown_lines),
         }
 
 
-def judge(baseline: Baseline, cell: RowKey, result: Result, digest: str) -> Ruling:
-    before, after = baseline.entries.get(cell), Entry.of(result, digest)
+def judge(baseline: Baseline, cell: RowKey, result: Result, content: Content) -> Ruling:
+    before, after = baseline.entries.get(cell), Entry.of(result, content)
     ruling = Ruling(cell, result, after, before, "unchanged")
     if after.outcome in ("invalid", "error"):
         change = Change("outcome", before.outcome if before else "", after.outcome, "broken")
         return replace(ruling, status="broken", changes=(change,))
     if before is None:
         ruling = _noting(ruling, _without_tolerance(baseline, after, after))
-    if before is None or (ruling.trace_changed and not baseline.strict):
+    if before is None or (ruling.trace_changed and not (baseline.strict or is_run(cell.trace))):
         return replace(ruling, status="trace changed" if before else "new")
     loose = _without_tolerance(baseline, before, after)
     ruling = _with_changes(ruling, _changes(baseline, before, after, loose))

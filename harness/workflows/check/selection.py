@@ -15,11 +15,15 @@ from harness.engine.matrix import REFERENCE_POLICIES
 from harness.engine.result import Result
 from harness.execution.executor import Executor
 from harness.graphs.dims import with_dims
-from harness.loading import TraceLike, exists, find_file, load, load_all, moved
+from harness.loading import TraceLike, exists, find_file, is_run, load, load_all, moved
+from harness.record.errors import ProgramFailed
 from harness.traces.digest import digest
 from harness.traces.trace import Trace
 from harness.workflows.bench import Progress
-from harness.workflows.check.baseline import Baseline, RowKey
+from harness.workflows.check.baseline import Baseline, Content, RowKey
+from harness.workflows.check.gate import NO_TRACE
+from harness.workflows.commits.held import Held, held_by_line
+from harness.workflows.commits.programs import stand_in
 
 log = logging.getLogger("allocbench")
 
@@ -34,22 +38,25 @@ class Selection:
         specs: Sequence[Spec],
         conditions: Conditions,
         names_device: bool,
+        timeout: float | None,
     ) -> None:
-        """`names_device` tells an explicit `sim` from the default."""
+        """`names_device` tells an explicit `sim` from the default. No program runs yet."""
         if not isinstance(conditions.device, str):
             raise InputError("a baseline holds a device's name; give one such as opencl")
-        self._root, self._conditions = baseline.root, conditions
+        self._root, self._conditions, self._timeout = baseline.root, conditions, timeout
         self._traces: dict[str, Trace] = {}
         self._prepared: dict[tuple[str, Conditions], Trace] = {}
+        programs = [self._rebase_program(str(source)) for source in sources if is_run(source)]
+        files = [source for source in sources if not is_run(source)]
         # An empty folder selects nothing, which the gate reports in its own way.
-        for trace in map(self._rename, load_all(sources, conditions.dims, skip_empty=True)):
+        for trace in map(self._rename, load_all(files, conditions.dims, skip_empty=True)):
             first = self._traces.setdefault(trace.name, trace)
             if first is not trace and digest(first) != digest(trace):
                 raise InputError(f"{trace.name}: two traces have this name; save each to a file")
         if conditions.dims and not sources:
             log.warning("--dim is ignored, since a baseline's rows have their own; name a model")
         known = list(baseline.entries)
-        names = list(self._traces) if sources else [cell.trace for cell in known]
+        names = [*self._traces, *programs] if sources else [cell.trace for cell in known]
         named = [self._rebase_spec(spec) for spec in specs]
         usual = [cell.allocator for cell in known] or REFERENCE_POLICIES
         asked = Conditions(**conditions.defining)
@@ -65,13 +72,19 @@ class Selection:
                     else [RowKey(name, spec, asked)]
                 )
         self.cells = list(dict.fromkeys(cells))
-        self._finished: dict[int, tuple[RowKey, Result, str]] = {}
+        self._finished: dict[int, tuple[RowKey, Result, Content]] = {}
 
     def _rename(self, trace: Trace) -> Trace:
         if not exists(trace.name, Path()):
             raise InputError(f"{trace.name}: a baseline names its traces; save this one to a file")
         dims = self._conditions.dims if trace.is_model and find_file(trace.name) else {}
         return replace(trace, name=with_dims(moved(trace.name, self._rebase), dims))
+
+    def _rebase_program(self, name: str) -> str:
+        rebased = moved(name, self._rebase)
+        if Path.cwd().resolve() != self._root.resolve():
+            log.warning("%s runs in %s, so its arguments' paths start there", rebased, self._root)
+        return rebased
 
     def _rebase_spec(self, spec: Spec) -> str:
         if spec.factory is not None:
@@ -87,8 +100,7 @@ class Selection:
         return Path(os.path.relpath(path, self._root)).as_posix()
 
     @property
-    def measured(self) -> list[tuple[RowKey, Result, str]]:
-        """Each finished cell with its row and its trace's digest."""
+    def measured(self) -> list[tuple[RowKey, Result, Content]]:
         return [self._finished[index] for index in sorted(self._finished)]
 
     @property
@@ -97,21 +109,43 @@ class Selection:
 
     def measure(self, executor: Executor, doing: Progress, refused: Mapping[Spec, str]) -> None:
         """The rows of a `refused` policy are errors, with the message given for it."""
+        failures = self._run_programs(doing, refused)
         jobs = [self.job(cell) for cell in self.cells]
         digests = {name: digest(trace) for name, trace in self._traces.items()}
+        contents = {
+            (name, conditions): Content(digests[name], lines_at_peak(name, trace, self._root))
+            for (name, conditions), trace in self._prepared.items()
+        }
 
         def finish(index: int, row: Result) -> None:
-            cell = self.cells[index]
-            self._finished[index] = cell, row, digests[cell.trace]
-            count = f"[{len(self._finished)}/{len(self.cells)}]"
-            doing(f"{count} replayed {cell.trace} through {cell.allocator}")
+            name, allocator, conditions = cell = self.cells[index]
+            content = NO_TRACE if name in failures else contents[name, conditions]
+            self._finished[index] = cell, row, content
+            doing(f"[{len(self._finished)}/{len(self.cells)}] replayed {name} through {allocator}")
 
-        allowed = [index for index, job in enumerate(jobs) if job.spec not in refused]
-        for index, job in enumerate(jobs):
-            if job.spec in refused:
-                finish(index, bare_row(job, "error", refused[job.spec]))
+        allowed = []
+        for index, (cell, job) in enumerate(zip(self.cells, jobs, strict=True)):
+            if reason := refused.get(job.spec) or failures.get(cell.trace):
+                finish(index, bare_row(job, "error", reason))
+            else:
+                allowed.append(index)
         for number, row in executor.run([jobs[index] for index in allowed]):
             finish(allowed[number], row)
+
+    def _run_programs(self, doing: Progress, refused: Mapping[Spec, str]) -> dict[str, str]:
+        """Each runs once, unless all its rows are refused. Returns why any gave no trace."""
+        wanted = {cell.trace for cell in self.cells if Spec.parse(cell.allocator) not in refused}
+        failures = {}
+        for name in filter(is_run, dict.fromkeys(cell.trace for cell in self.cells)):
+            self._traces[name] = stand_in(name)
+            if name in wanted:
+                doing(f"running {name}")
+                try:
+                    with chdir(self._root):
+                        self._traces[name] = load(name, timeout=self._timeout)
+                except ProgramFailed as error:
+                    failures[name] = str(error)
+        return failures
 
     def job(self, cell: RowKey) -> Job:
         name, spec, conditions = cell
@@ -121,6 +155,11 @@ class Selection:
             self._prepared[name, conditions] = conditions.prepare(self._traces[name])
         guarded = replace(conditions, budget=self._conditions.budget)
         return Job(self._prepared[name, conditions], Spec.parse(spec), guarded)
+
+
+def lines_at_peak(name: str, trace: Trace, folder: Path) -> tuple[Held, ...]:
+    """Only a program that has just run is known to match the sources in `folder`."""
+    return held_by_line(trace, folder if is_run(name) else None)
 
 
 def load_listed(name: str, root: Path) -> Trace:

@@ -14,6 +14,8 @@ from harness.engine.result import Result
 from harness.execution.checkout import Checkout
 from harness.execution.executor import Executor
 from harness.system import builds, git
+from harness.traces.trace import Trace
+from harness.workflows.commits import programs
 from harness.workflows.commits.pace import Pace, race
 from harness.workflows.commits.probing import Prober
 from harness.workflows.commits.worktree import Worktree
@@ -65,8 +67,9 @@ def built_for(
 class BuiltTree:
     """The harness is today's, except in allocbench's own repository, where it is the commit's."""
 
-    root: Path
+    checkout: Checkout
     folder: Path
+    timeout: float | None
     executor: Executor
     stale: Mapping[Spec, str]
     prober: Prober | None = None
@@ -82,6 +85,10 @@ class BuiltTree:
             hint = "; --build COMMAND must make it" if library and not library.exists() else ""
             raise InputError(self._relative(f"{error}{hint}")) from None
         return replace(row, message=self._relative(row.message))
+
+    def program(self, name: str) -> Trace:
+        """Raises `ProgramFailed`, or `InputError` if the checkout lacks it."""
+        return programs.run_in(self.checkout, self.folder, name, self.timeout)
 
     def loads(self, spec: Spec) -> bool:
         """False for a source that does not compile, or a module that cannot be imported."""
@@ -102,7 +109,7 @@ class BuiltTree:
         return row.seconds
 
     def _relative(self, message: str) -> str:
-        return message.replace(f"{self.root}/", "")
+        return message.replace(f"{self.checkout.root}/", "")
 
 
 @dataclass(frozen=True)
@@ -150,10 +157,10 @@ class Origin:
         checkout = Checkout(root, self.repo)
         with Executor(timeout=self.timeout, folder=folder, checkout=checkout) as executor:
             if not self.own:
-                yield BuiltTree(root, folder, executor, stale)
+                yield BuiltTree(checkout, folder, self.timeout, executor, stale)
                 return
             with (
                 tempfile.TemporaryDirectory(prefix="allocbench-probe-") as scratch,
                 closing(Prober(root, folder, Path(scratch), self.timeout)) as prober,
             ):
-                yield BuiltTree(root, folder, executor, stale, prober)
+                yield BuiltTree(checkout, folder, self.timeout, executor, stale, prober)

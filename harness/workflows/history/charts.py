@@ -10,7 +10,13 @@ from harness.workflows.history.steps import REFERENCE, Step
 if TYPE_CHECKING:
     import pandas as pd
 
-_FIRST = ("peak_reserved_bytes", "fragmentation", "device_calls", "replay_seconds")
+_FIRST = (
+    "peak_reserved_bytes",
+    "peak_live_bytes",
+    "fragmentation",
+    "device_calls",
+    "replay_seconds",
+)
 
 
 def metrics(frame: "pd.DataFrame", steps: Sequence[Step]) -> HistoryChart | None:

@@ -1,4 +1,4 @@
-"""Times that a night compared side by side, kept beside asv's results: a file for each commit."""
+"""What a night measured at two commits at once, kept beside asv's results: a file a commit."""
 
 import logging
 from collections.abc import Sequence
@@ -23,7 +23,10 @@ class Pair:
     previous_commit: str
     benchmark: str
     params: str
-    pace: Pace
+    pace: Pace | None = None
+    """For a time."""
+    before: float | None = None
+    """For any other figure: the previous commit's, on this commit's trace."""
 
 
 Pairs = dict[tuple[str, str, str, str], Pair]

@@ -2,12 +2,12 @@
 
 import itertools
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from harness.workflows.check.baseline import allowance
-from harness.workflows.history.paired import Pairs
+from harness.workflows.history.paired import Pair, Pairs
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -69,6 +69,8 @@ def find_steps(
     for points in series.values():
         values = [point.value for point in points]
         paired = [pairs.get((p.machine, p.commit, p.benchmark, p.params)) for p in points]
+        if (first := paired[0]) and first.before is not None:
+            steps += _bridged(points[0], first, positions, tolerance)
         if points[0].unit == "seconds":
             found = _time_steps(values, [reference(point) for point in points])
         elif points[0].metric == RESIDENT:
@@ -76,17 +78,27 @@ def find_steps(
         else:
             found = _exact_steps(values)
         for index, before, after in found:
-            if not paired[index]:
+            if not ((pair := paired[index]) and pair.pace):
                 previous = points[index - 1]
                 steps.append(
                     _step(points[index], previous.commit, previous.position, before, after)
                 )
         for at, pair in zip(points, paired, strict=True):
-            if pair and pair.pace.trend != "level":
+            if pair and pair.pace and pair.pace.trend != "level":
                 place = positions.get(pair.previous_commit, at.position)
                 times = pair.pace.before, pair.pace.before * pair.pace.ratio
                 steps.append(_step(at, pair.previous_commit, place, *times))
     return sorted(steps, key=lambda step: -step.position)
+
+
+def _bridged(
+    at: Any, pair: Pair, positions: Mapping[str, int], tolerance: str | None
+) -> list[Step]:
+    """The step into the first point of a series."""
+    values = [pair.before or 0, at.value]
+    found = _tolerant_steps(values, tolerance) if at.metric == RESIDENT else _exact_steps(values)
+    place = positions.get(pair.previous_commit, at.position)
+    return [_step(at, pair.previous_commit, place, before, after) for _, before, after in found]
 
 
 def _step(at: Any, previous: str, previous_position: int, before: float, after: float) -> Step:

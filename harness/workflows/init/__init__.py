@@ -106,6 +106,6 @@ def init(
 def _refuse_ungated(baseline: baselines.Baseline, first: check.GateResult) -> None:
     """A row that no later run could compare would only look guarded."""
     for ruling in first.rulings:
-        again = gate.judge(baseline, ruling.cell, ruling.result, ruling.entry.digest)
+        again = gate.judge(baseline, ruling.cell, ruling.result, ruling.entry.content)
         if not again.compared:
             raise InputError(f"{ruling.cell}: {again.note}")

@@ -1,11 +1,12 @@
 """What a night could not compare. None of it may pass for "no regression"."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from allocators.errors import InputError
 from harness.report import text
 from harness.system import git
+from harness.workflows.history.paired import Pair
 from harness.workflows.history.project import Project
 from harness.workflows.history.results import Run, Value
 from harness.workflows.history.steps import REFERENCE
@@ -47,6 +48,39 @@ def lost_values(new: Sequence[Run], earlier: Sequence[Run]) -> list[Value]:
         for value in _skipped(new)
         if last.get((value.benchmark, value.params, value.version)) == "ok"
     ]
+
+
+def restarted_values(new: Sequence[Run], earlier: Sequence[Run]) -> dict[Value, str]:
+    """Those in `new` that begin another series, each with the commit that ended the last."""
+    last = {(v.benchmark, v.params): (v.version, run.commit) for run in earlier for v in _ok(run)}
+    return {
+        value: before[1]
+        for run in new
+        for value in _ok(run)
+        if (before := last.get((value.benchmark, value.params))) and before[0] != value.version
+    }
+
+
+def warn_of_restarts(
+    commit: git.Commit, restarted: Mapping[Value, str], bridges: Sequence[Pair]
+) -> None:
+    bridged = {(pair.benchmark, pair.params) for pair in bridges}
+    left = [
+        value
+        for value in restarted
+        if (value.benchmark, value.params) not in bridged
+        and not value.benchmark.endswith("seconds")
+    ]
+    if groups := dict.fromkeys(value.group for value in left):
+        log.warning(
+            "commit %s: not compared with earlier ones where the trace or benchmark changed: %s",
+            commit,
+            ", ".join(groups),
+        )
+
+
+def _ok(run: Run) -> list[Value]:
+    return [value for value in run.values if value.status == "ok"]
 
 
 def warn_of_skipped(tip: git.Commit, own: Sequence[Run]) -> None:

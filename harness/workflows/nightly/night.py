@@ -8,12 +8,10 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from allocators.errors import InputError, at
-from allocators.specs.spec import Spec
 from harness.history.suite import REASONS_VARIABLE
 from harness.system import git
 from harness.system.files import write_text
 from harness.workflows.check import baseline as baselines
-from harness.workflows.check.selection import load_listed
 from harness.workflows.history.paired import write_pairs
 from harness.workflows.history.project import Project
 from harness.workflows.history.results import Run, read_runs
@@ -94,8 +92,10 @@ class Night:
     ) -> list[str]:
         """Oldest first. Returns a sentence for each failure that no run has shown yet."""
         asv_runs.register_machine(self.machine)
-        self._check_inputs(traces=bool(commits))
-        pairing = self._pairing(timeout) if commits else None
+        pairing = None
+        if baseline := self._baseline():
+            self._check_devices(baseline)
+            pairing = Pairing(baseline, self._device, timeout) if commits else None
         if self._device:
             doing(f"measuring on {self._device}, under the label {self.machine}")
         staging = self.scratch / "staging"
@@ -146,8 +146,11 @@ class Night:
         found = failures.describe(commit, runs, lost, failures.read_reasons(reasons), output)
         # Before the result, after which the commit is not looked at again.
         self._untold.set(commit.hash, [f"{sentence}; see {shown}" for sentence in found])
+        restarted = coverage.restarted_values(runs, earlier)
+        bridges = pairing.bridges(commit, restarted) if pairing else []
+        coverage.warn_of_restarts(commit, restarted, bridges)
         if pairing:
-            write_pairs(self._folder, commit.hash, pairing.pairs(commit, runs, earlier))
+            write_pairs(self._folder, commit.hash, pairing.pairs(commit, runs, earlier) + bridges)
         if runs:
             asv_runs.keep(self._project, commit.hash, staging)
         return runs
@@ -159,28 +162,15 @@ class Night:
             return None
         return baselines.read(path)
 
-    def _pairing(self, timeout: float | None) -> Pairing | None:
-        if (baseline := self._baseline()) is None:
-            return None
-        rows = baseline.entries.items()
-        if any(Spec.parse(cell.allocator).compiled or not entry.exact for cell, entry in rows):
-            return Pairing(baseline, self._device, timeout)
-        return None
-
-    def _check_inputs(self, traces: bool) -> None:
+    def _check_devices(self, baseline: baselines.Baseline) -> None:
         """Every commit is measured on today's baseline, so a fault in it is no commit's fault."""
         path = self._project.root / baselines.DEFAULT_PATH
-        if (baseline := self._baseline()) is None:
-            return
         served = [cell for cell, entry in baseline.entries.items() if entry.outcome == "ok"]
         if not self._device:
             for device in dict.fromkeys(str(cell.conditions.device) for cell in served):
                 if device != "sim":
                     with at(f"{path} has rows on {device}"):
                         devices.full_name(device)
-        if traces:
-            for name in dict.fromkeys(cell.trace for cell in served):
-                load_listed(name, baseline.root)
 
     @property
     def _reported_path(self) -> Path:

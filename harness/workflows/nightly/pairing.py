@@ -1,16 +1,17 @@
-"""Times each new commit's compiled rows beside those of the last commit that ran them.
+"""Measures an earlier commit again, where its stored figure is nothing to compare with.
 
-Native times from different hours say more about the machine's load than about the code.
+Native times from different hours say more about the machine's load than about the code, and bytes
+from another trace say nothing about it.
 """
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from allocators.errors import InputError
 from allocators.specs.spec import Spec
 from harness.engine.job import Job
-from harness.history.suite import class_names
+from harness.history.suite import Figures, class_names, exact_figures
 from harness.system import git, signals
 from harness.system.builds import BuildFailed
 from harness.workflows.check.baseline import Baseline, time_limit
@@ -18,6 +19,7 @@ from harness.workflows.commits.site import BuiltTree, NotTimed, StaleLibrary
 from harness.workflows.commits.worktree import temporary_worktree
 from harness.workflows.history.paired import Pair
 from harness.workflows.history.results import Run, Value
+from harness.workflows.history.steps import RESIDENT
 from harness.workflows.nightly.suite import origin_of, tracked
 
 log = logging.getLogger("allocbench")
@@ -30,12 +32,16 @@ class Pairing:
         self._origin, self._limit = origin_of(baseline, timeout), time_limit(baseline.tolerances)
         groups = tracked(baseline, device)
         names = class_names([(group.name, group.digest) for group in groups])
-        self._jobs = {
-            (name, spec): Job(group.trace, Spec.parse(spec), group.conditions)
-            for name, group in zip(names, groups, strict=True)
-            for spec in group.specs
-            if Spec.parse(spec).compiled or not group.exact
-        }
+        self._jobs: dict[tuple[str, str], Job] = {}
+        self._timed: set[tuple[str, str]] = set()
+        for name, group in zip(names, groups, strict=True):
+            for spec in group.specs:
+                native = Spec.parse(spec).compiled or not group.exact
+                if not group.program:
+                    self._jobs[name, spec] = Job(group.trace, Spec.parse(spec), group.conditions)
+                    self._timed |= {(name, spec)} if native else set()
+                elif native:
+                    log.warning("%s is not timed on %s; track a recording too", spec, group.program)
         self._open: dict[str, tuple[BuiltTree, ExitStack]] = {}
 
     @contextmanager
@@ -67,10 +73,34 @@ class Pairing:
                 pairs.append(Pair(commit.hash, previous, value.benchmark, value.params, pace))
         return pairs
 
+    def bridges(self, commit: git.Commit, restarted: Mapping[Value, str]) -> list[Pair]:
+        """For values whose trace has changed: what the commit given for each makes of today's."""
+        figures: dict[tuple[str, str, str], Figures] = {}
+        pairs = []
+        for value, previous in restarted.items():
+            if job := self._jobs.get((value.group, value.params)):
+                if (key := (value.group, value.params, previous)) not in figures:
+                    figures[key] = self._figures(previous, job)
+                before = figures[key].get(value.benchmark.rpartition(".track_")[2])
+                if before is not None:
+                    what = value.benchmark, value.params
+                    pairs.append(Pair(commit.hash, previous, *what, before=before))
+        return pairs
+
+    def _figures(self, revision: str, job: Job) -> Figures:
+        self._keep_only({revision})
+        try:
+            row = self._site(revision).row(job)
+        except (BuildFailed, InputError, StaleLibrary):
+            return {}
+        if row.outcome != "ok":
+            return {}
+        return exact_figures(row) | {RESIDENT: row.peak_reserved_bytes}
+
     def _times(self, run: Run) -> Iterator[Value]:
         for value in run.values:
             timed = value.status == "ok" and value.benchmark.endswith(".track_replay_seconds")
-            if timed and (value.group, value.params) in self._jobs:
+            if timed and (value.group, value.params) in self._timed:
                 yield value
 
     def _site(self, revision: str) -> BuiltTree:

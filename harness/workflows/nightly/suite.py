@@ -1,6 +1,7 @@
-"""The asv suite of a user's repository: today's baseline and traces, and each commit's policies."""
+"""The asv suite of a user's repository: today's baseline and traces, and each commit's code."""
 
 import functools
+import hashlib
 import os
 from contextlib import ExitStack
 from dataclasses import replace
@@ -13,11 +14,14 @@ from harness.engine.conditions import Conditions
 from harness.engine.job import Job, bare_row
 from harness.engine.result import Result
 from harness.history.suite import Workload, benchmarks
+from harness.loading import is_run
+from harness.record.errors import ProgramFailed
 from harness.system.builds import BuildFailed
 from harness.traces.digest import digest
 from harness.traces.trace import Trace
 from harness.workflows.check import baseline as baselines
 from harness.workflows.check.selection import load_listed
+from harness.workflows.commits.programs import stand_in
 from harness.workflows.commits.site import BuiltTree, Origin, StaleLibrary
 from harness.workflows.nightly import devices
 
@@ -35,6 +39,8 @@ class Tracked(NamedTuple):
     trace: Trace
     conditions: Conditions
     exact: bool
+    program: str | None
+    """The `run:` name, if `trace` only stands in for each commit's own."""
 
 
 def tracked(baseline: baselines.Baseline, device: str | None) -> list[Tracked]:
@@ -48,14 +54,17 @@ def tracked(baseline: baselines.Baseline, device: str | None) -> list[Tracked]:
                 specs.append(cell.allocator)
     found = []
     for (name, conditions, exact), specs in groups.items():
-        trace = load_listed(name, baseline.root)
+        program = name if is_run(name) else None
+        trace = stand_in(name) if program else load_listed(name, baseline.root)
+        # A program's series goes on whatever it comes to allocate.
+        version = hashlib.sha256(os.fsencode(name)).hexdigest()[:16] if program else digest(trace)
         name += "".join(f"_{key}_{value}" for key, value in conditions.defining.items())
         if not exact:
             name += "_measured"
         if device:
             conditions = replace(conditions, device=device)
         prepared = conditions.prepare(trace)
-        found.append(Tracked(name, digest(trace), specs, prepared, conditions, exact))
+        found.append(Tracked(name, version, specs, prepared, conditions, exact, program))
     return found
 
 
@@ -73,7 +82,8 @@ def from_baseline(path: Path) -> dict[str, type]:
     workloads = []
     for group in tracked(baseline, os.environ.get(DEVICE_VARIABLE)):
         replay = functools.partial(commit.replay, group)
-        workloads.append(Workload(group.name, group.digest, group.specs, replay, exact=group.exact))
+        workload = Workload(group.name, group.digest, group.specs, replay)
+        workloads.append(workload._replace(exact=group.exact, program=bool(group.program)))
     return benchmarks(workloads)
 
 
@@ -82,6 +92,7 @@ class _Commit:
 
     def __init__(self, origin: Origin, root: Path) -> None:
         self._origin, self._root, self._stack = origin, root, ExitStack()
+        self._programs: dict[str, Trace | ProgramFailed] = {}
 
     @functools.cached_property
     def _site(self) -> BuiltTree | BuildFailed:
@@ -94,6 +105,10 @@ class _Commit:
         job = Job(group.trace, Spec.parse(spec), group.conditions)
         if isinstance(self._site, BuildFailed):
             return bare_row(job, "error", str(self._site))
+        if group.program:
+            if isinstance(trace := self._program(self._site, group.program), ProgramFailed):
+                return bare_row(job, "error", str(trace))
+            job = job._replace(trace=group.conditions.prepare(trace))
         try:
             return self._site.row(job)
         except StaleLibrary as error:
@@ -105,3 +120,12 @@ class _Commit:
             except InputError as error:
                 raise RuntimeError(str(error)) from None
             raise
+
+    def _program(self, site: BuiltTree, name: str) -> Trace | ProgramFailed:
+        """It runs once for all its rows. A commit that lacks it raises `InputError`."""
+        if name not in self._programs:
+            try:
+                self._programs[name] = site.program(name)
+            except ProgramFailed as error:
+                self._programs[name] = error
+        return self._programs[name]
