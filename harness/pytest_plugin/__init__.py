@@ -3,7 +3,8 @@
 Every pytest run in the environment loads this file, so it imports the rest only for a marked test.
 """
 
-from collections.abc import Generator
+from collections.abc import Callable
+from functools import partial
 
 import pytest
 
@@ -18,12 +19,15 @@ def pytest_configure(config: pytest.Config) -> None:
     )
 
 
-@pytest.hookimpl(wrapper=True, trylast=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
-    marker = item.get_closest_marker(_MARKER)
-    if marker is None:
-        return (yield)
+def pytest_collection_finish(session: pytest.Session) -> None:
+    """A hook wrapper would need a newer pluggy than some users have, and break all their runs."""
+    for item in session.items:
+        if marker := item.get_closest_marker(_MARKER):
+            vars(item)["runtest"] = partial(_run_within_budget, item.runtest, item, marker)
 
+
+def _run_within_budget(runtest: Callable[[], None], item: pytest.Item, marker: pytest.Mark) -> None:
+    __tracebackhide__ = True
     from allocators.errors import InputError
     from harness.pytest_plugin.budget import MemoryBudget
     from harness.record.block import BlockRecording
@@ -34,14 +38,13 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
     except InputError as error:
         raise _failure(str(error)) from None
     with recording:
-        result = yield
+        runtest()
     try:
         excess = budget.excess(recording.trace())
     except InputError as error:
         raise _failure(str(error)) from None
     if excess:
         raise _failure(excess)
-    return result
 
 
 def _failure(message: str) -> BaseException:

@@ -66,6 +66,16 @@ def tracing(mark: Mark) -> Iterator[None]:
         tracer.ended = True
 
 
+def _leave_forked_child() -> None:
+    """Nobody reads a child's profile, in which the marks would only pile up."""
+    if isinstance(getattr(sys.gettrace(), "__self__", None), _Tracer):
+        sys.settrace(None)
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_leave_forked_child)
+
+
 def _callers() -> Iterator[FrameType]:
     frame = sys._getframe().f_back
     while frame:

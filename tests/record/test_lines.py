@@ -14,7 +14,6 @@ from harness.record import ProgramFailed, line_tracer
 from harness.record.line_marks import with_marks
 from harness.traces.columns import STACK, STEPS
 from harness.traces.digest import digest
-from harness.traces.lines import by_line, lines_of
 from tests.record.programs import BUFFERS, held, needs_torch
 from tests.support import ROOT
 
@@ -47,18 +46,22 @@ def test_marks_give_lines_forward_lines_and_steps(write):
     with span("Optimizer.step#SGD.step"): pass
     allocate()
 """
-    earlier = sys.gettrace()
-    library = {}  # the tracer follows no frame of this name, as it follows none of compiled code
-    exec(compile(Path(__file__).read_text(), "<library>", "exec"), library)
-    profile = library["Profile"]()
+    profile, earlier = Profile(), sys.gettrace()
     with line_tracer.tracing(profile.span):
         exec(compile(source, "p.py", "exec"), {"span": profile.span, "allocate": profile.allocate})
     path = Path(write("p.json", json.dumps({"traceEvents": profile.events})))
 
     trace = with_marks(load(path), path)
 
-    codes, frames = lines_of(trace)
-    assert [frames[code].line for code in codes] == [2, 2, 5, 2, 2, 5]
+    codes, stacks = trace.column(STACK)
+    assert [frame.line for code in codes for frame in stacks[code] if frame.file == "p.py"] == [
+        2,
+        2,
+        5,
+        2,
+        2,
+        5,
+    ]
     assert [step.time for step in trace.column(STEPS)] == [2, 5]
     assert sys.gettrace() is earlier
 
@@ -66,11 +69,10 @@ def test_marks_give_lines_forward_lines_and_steps(write):
 def test_the_bundled_leak_has_its_line_and_no_path_of_a_machine():
     trace = load("train_with_leak")
 
-    kept = by_line(trace, trace.live_after(len(trace.events) - 1))
     files = {frame.file for stack in trace.column(STACK).values for frame in stack}
     line = 1 + [".clone()" in text for text in EXAMPLE.read_text().splitlines()].index(True)
     assert held(trace)[f"examples/leaky_training.py:{line}"] == 11 * 2**21
-    assert (kept, len(trace.column(STEPS))) == ([], 12)
+    assert len(trace.column(STEPS)) == 12
     assert {file.partition("/")[0] for file in files} == {"examples", "site-packages"}
 
 

@@ -60,12 +60,17 @@ def test_own_failure(): buffer(100); raise KeyError("mine")
     assert found["test_own_failure"] == "KeyError: 'mine'"
 
 
-def test_an_unmarked_run_imports_nothing_heavy(failures):
-    source = """import sys
+@pytest.mark.usefixtures("opencl")
+def test_nothing_heavy_is_imported_before_a_marked_test(failures):
+    source = """import sys, pytest
 def test_light():
     assert not {"numpy", "allocbench", "allocators", "harness.record"} & set(sys.modules)
+@pytest.mark.allocbench(peak=100)
+def test_late():
+    from pyopencl import Buffer, create_some_context
+    Buffer(create_some_context(False), 1, 100)
 """
-    assert failures(source) == {"test_light": ""}
+    assert failures(source) == {"test_light": "", "test_late": ""}
 
 
 @needs_torch
