@@ -3,8 +3,6 @@
 import json
 import subprocess
 import sys
-import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -18,25 +16,22 @@ from tests.record.programs import BUFFERS, held, needs_torch
 from tests.support import ROOT
 
 EXAMPLE = ROOT / "examples" / "leaky_training.py"
+PROFILER = """import contextlib, time
+events = []
 
+@contextlib.contextmanager
+def span(name, **args):
+    event = {"ph": "X", "cat": "cpu_op", "name": name, "ts": len(events), "args": args}
+    events.append(event)
+    yield
+    event["dur"] = len(events) - event["ts"] - 0.5
 
-class Profile:
-    """Stands in for PyTorch's profiler."""
-
-    def __init__(self):
-        self.events = []
-
-    @contextmanager
-    def span(self, name, **args):
-        event = {"ph": "X", "cat": "cpu_op", "name": name, "ts": len(self.events), "args": args}
-        self.events.append(event)
-        yield
-        event["dur"] = len(self.events) - event["ts"] - 0.5
-
-    def allocate(self):
-        time.sleep(1e-5)
-        args = {"Device Type": 0, "Addr": len(self.events), "Bytes": 1}
-        self.events.append({"name": "[memory]", "ts": len(self.events), "args": args})
+def allocate():
+    time.sleep(1e-5)
+    args = {"Device Type": 0, "Addr": len(events), "Bytes": 1}
+    events.append({"name": "[memory]", "ts": len(events), "args": args})
+"""
+"""A mock of PyTorch's, which must lie in a library's file as that does."""
 
 
 def test_marks_give_lines_forward_lines_and_steps(write):
@@ -46,22 +41,16 @@ def test_marks_give_lines_forward_lines_and_steps(write):
     with span("Optimizer.step#SGD.step"): pass
     allocate()
 """
-    profile, earlier = Profile(), sys.gettrace()
-    with line_tracer.tracing(profile.span):
-        exec(compile(source, "p.py", "exec"), {"span": profile.span, "allocate": profile.allocate})
-    path = Path(write("p.json", json.dumps({"traceEvents": profile.events})))
+    names, earlier = {}, sys.gettrace()
+    exec(compile(PROFILER, "site-packages/profiler.py", "exec"), names)
+    with line_tracer.tracing(names["span"]):
+        exec(compile(source, "p.py", "exec"), names)
+    path = Path(write("p.json", json.dumps({"traceEvents": names["events"]})))
 
     trace = with_marks(load(path), path)
 
     codes, stacks = trace.column(STACK)
-    assert [frame.line for code in codes for frame in stacks[code] if frame.file == "p.py"] == [
-        2,
-        2,
-        5,
-        2,
-        2,
-        5,
-    ]
+    assert [stacks[code][0].line for code in codes] == [2, 2, 5, 2, 2, 5]
     assert [step.time for step in trace.column(STEPS)] == [2, 5]
     assert sys.gettrace() is earlier
 
