@@ -26,9 +26,9 @@ STACK_MARK = "allocbench.stack "
 FRAME_MARK = "allocbench.frame "
 """Then a stack's number, that of its caller, and its innermost frame as JSON in hexadecimal."""
 
-# No call into PyTorch allocates this fast under the profiler. Leaving shorter stretches unmarked
-# keeps the arithmetic of a Python loop from filling the profile.
-_SHORTEST_NS = 300
+# Under the profiler, a line that allocates takes more than this many times as long as an idle one.
+# Leaving shorter stretches unmarked keeps the arithmetic of a Python loop from filling the profile.
+_IDLE_LINES = 2
 _COMPILER = f"{os.sep}_dynamo{os.sep}"
 
 Mark = Callable[[str], AbstractContextManager[object]]
@@ -83,6 +83,29 @@ def _callers() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def _idle_line_ns() -> int:
+    """The least that a traced line takes on this machine."""
+    gaps: list[int] = []
+    since, earlier = 0, sys.gettrace()
+
+    def on_event(frame: FrameType, event: str, argument: object) -> Any:
+        nonlocal since
+        gaps.append(perf_counter_ns() - since)
+        since = perf_counter_ns()
+        return frame.f_trace or sys.gettrace()
+
+    def idle() -> None:
+        for _ in range(500):
+            pass
+
+    sys.settrace(on_event)
+    try:
+        idle()
+    finally:
+        sys.settrace(earlier)
+    return min(gaps[1:], default=0)
+
+
 class _Tracer:
     def __init__(self, mark: Mark) -> None:
         self.ended = False
@@ -93,6 +116,7 @@ class _Tracer:
         self._codes: list[CodeType] = []
         """Keeps the ids within `_numbers` from being used again."""
         self._since = 0
+        self._shortest_ns = _IDLE_LINES * _idle_line_ns()
 
     def is_own(self, frame: FrameType) -> bool:
         file = frame.f_code.co_filename
@@ -117,7 +141,7 @@ class _Tracer:
 
         def on_event(frame: FrameType, event: str, argument: object) -> Any:
             nonlocal line
-            if perf_counter_ns() - self._since >= _SHORTEST_NS and not self.ended:
+            if perf_counter_ns() - self._since >= self._shortest_ns and not self.ended:
                 self._end_stretch(frame, line)
             line = frame.f_lineno
             self._since = perf_counter_ns()
