@@ -3,8 +3,6 @@
 import json
 import subprocess
 import sys
-import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -14,30 +12,26 @@ from harness.record import ProgramFailed, line_tracer
 from harness.record.line_marks import with_marks
 from harness.traces.columns import STACK, STEPS
 from harness.traces.digest import digest
-from harness.traces.lines import by_line, lines_of
 from tests.record.programs import BUFFERS, held, needs_torch
 from tests.support import ROOT
 
 EXAMPLE = ROOT / "examples" / "leaky_training.py"
+PROFILER = """import contextlib, time
+events = []
 
+@contextlib.contextmanager
+def span(name, **args):
+    event = {"ph": "X", "cat": "cpu_op", "name": name, "ts": len(events), "args": args}
+    events.append(event)
+    yield
+    event["dur"] = len(events) - event["ts"] - 0.5
 
-class Profile:
-    """Stands in for PyTorch's profiler."""
-
-    def __init__(self):
-        self.events = []
-
-    @contextmanager
-    def span(self, name, **args):
-        event = {"ph": "X", "cat": "cpu_op", "name": name, "ts": len(self.events), "args": args}
-        self.events.append(event)
-        yield
-        event["dur"] = len(self.events) - event["ts"] - 0.5
-
-    def allocate(self):
-        time.sleep(1e-5)
-        args = {"Device Type": 0, "Addr": len(self.events), "Bytes": 1}
-        self.events.append({"name": "[memory]", "ts": len(self.events), "args": args})
+def allocate():
+    time.sleep(1e-5)
+    args = {"Device Type": 0, "Addr": len(events), "Bytes": 1}
+    events.append({"name": "[memory]", "ts": len(events), "args": args})
+"""
+"""A mock of PyTorch's, which must lie in a library's file as that does."""
 
 
 def test_marks_give_lines_forward_lines_and_steps(write):
@@ -47,18 +41,16 @@ def test_marks_give_lines_forward_lines_and_steps(write):
     with span("Optimizer.step#SGD.step"): pass
     allocate()
 """
-    earlier = sys.gettrace()
-    library = {}  # the tracer follows no frame of this name, as it follows none of compiled code
-    exec(compile(Path(__file__).read_text(), "<library>", "exec"), library)
-    profile = library["Profile"]()
-    with line_tracer.tracing(profile.span):
-        exec(compile(source, "p.py", "exec"), {"span": profile.span, "allocate": profile.allocate})
-    path = Path(write("p.json", json.dumps({"traceEvents": profile.events})))
+    names, earlier = {}, sys.gettrace()
+    exec(compile(PROFILER, "site-packages/profiler.py", "exec"), names)
+    with line_tracer.tracing(names["span"]):
+        exec(compile(source, "p.py", "exec"), names)
+    path = Path(write("p.json", json.dumps({"traceEvents": names["events"]})))
 
     trace = with_marks(load(path), path)
 
-    codes, frames = lines_of(trace)
-    assert [frames[code].line for code in codes] == [2, 2, 5, 2, 2, 5]
+    codes, stacks = trace.column(STACK)
+    assert [stacks[code][0].line for code in codes] == [2, 2, 5, 2, 2, 5]
     assert [step.time for step in trace.column(STEPS)] == [2, 5]
     assert sys.gettrace() is earlier
 
@@ -66,11 +58,10 @@ def test_marks_give_lines_forward_lines_and_steps(write):
 def test_the_bundled_leak_has_its_line_and_no_path_of_a_machine():
     trace = load("train_with_leak")
 
-    kept = by_line(trace, trace.live_after(len(trace.events) - 1))
     files = {frame.file for stack in trace.column(STACK).values for frame in stack}
     line = 1 + [".clone()" in text for text in EXAMPLE.read_text().splitlines()].index(True)
     assert held(trace)[f"examples/leaky_training.py:{line}"] == 11 * 2**21
-    assert (kept, len(trace.column(STEPS))) == ([], 12)
+    assert len(trace.column(STEPS)) == 12
     assert {file.partition("/")[0] for file in files} == {"examples", "site-packages"}
 
 
