@@ -14,7 +14,7 @@ from allocators.errors import InputError as InputError  # the package exports it
 from allocators.errors import suggest
 from harness import corpus, formats
 from harness.formats import save as save  # the suites find it here, on any commit
-from harness.formats.source import PLAINLY, Progress, Reading, Source, UnknownFormat
+from harness.formats.source import PLAINLY, Progress, ReadOptions, Source, UnknownFormat
 from harness.graphs.dims import DimValues, split_dims
 from harness.graphs.model import Graph
 from harness.graphs.unused_dims import warn_of_unused_dims
@@ -50,7 +50,7 @@ def load(
     With `failed_device`, a recording of several devices gives the one that ran out of memory,
     and no warning tells of the failure.
     """
-    return _only(source, load_all([source], dims, reading=Reading(failed_device, progress)))
+    return _only(source, load_all([source], dims, reading=ReadOptions(failed_device, progress)))
 
 
 def _only(source: TraceLike, traces: list[Trace]) -> Trace:
@@ -64,7 +64,7 @@ def load_all(
     dims: DimValues | None = None,
     *,
     skip_empty: bool = False,
-    reading: Reading = PLAINLY,
+    reading: ReadOptions = PLAINLY,
 ) -> list[Trace]:
     """Read files, folders, bundled names and patterns of them. A path wins over a name.
 
@@ -82,7 +82,7 @@ def load_all(
     return traces
 
 
-def _load(source: TraceLike, dims: DimValues, reading: Reading) -> list[Trace]:
+def _load(source: TraceLike, dims: DimValues, reading: ReadOptions) -> list[Trace]:
     if isinstance(source, Trace):
         return [source]
     if isinstance(source, dict):
@@ -101,7 +101,7 @@ def _load(source: TraceLike, dims: DimValues, reading: Reading) -> list[Trace]:
     return load_bundled(name)
 
 
-def _load_path(name: str, dims: DimValues, reading: Reading = PLAINLY) -> list[Trace]:
+def _load_path(name: str, dims: DimValues, reading: ReadOptions = PLAINLY) -> list[Trace]:
     """Nothing, if no file or folder has that name."""
     if os.path.isdir(folder := os.path.expanduser(name)):  # noqa: PTH111, PTH112
         return _read_folder(Path(folder), dims, reading)
@@ -134,7 +134,7 @@ def find_file(name: str) -> tuple[Source, DimValues] | None:
     return (source, source.dims) if source else None
 
 
-def _source(name: str, dims: DimValues, reading: Reading = PLAINLY) -> Source | None:
+def _source(name: str, dims: DimValues, reading: ReadOptions = PLAINLY) -> Source | None:
     """Dimensions in the name overrule `dims`."""
     # Unlike Path's methods, these do not raise for an overlong name or an unknown user.
     whole = os.path.expanduser(name)  # noqa: PTH111
@@ -206,7 +206,7 @@ def _nearest_name(name: str) -> str | None:
     return f"did you mean {name.removesuffix(stem) + nearest[0]!r}?" if nearest else None
 
 
-def _read_folder(folder: Path, dims: DimValues, reading: Reading) -> list[Trace]:
+def _read_folder(folder: Path, dims: DimValues, reading: ReadOptions) -> list[Trace]:
     traces, skipped = [], []
     for path in sorted(folder.rglob("*")):
         parts = path.relative_to(folder).parts

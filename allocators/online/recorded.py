@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from allocators.abilities import VirtualMemory
 from allocators.api import Block, Device, Placement, Request
 from allocators.errors import Unsupported
@@ -28,14 +30,16 @@ class Recorded:
         self._plan: Any = plan
         self._calls = deque(call._replace(event=min(call.event, events - 1)) for call in calls)
         order: Ints = lifetimes.allocation_order
-        self._rows = iter(order.data)
+        columns = plan.block, plan.offset, plan.granted
+        self._places = zip(
+            *(np.asarray(each, np.int64)[order].data for each in columns), strict=True
+        )
         self._catch_up(BEFORE)
 
     def alloc(self, request: Request) -> Placement:
         self._step()
-        plan, row = self._plan, next(self._rows)
-        block = self._blocks[plan.block[row]]
-        return Placement(block, int(plan.offset[row]), int(plan.granted[row]))
+        block, offset, granted = next(self._places)
+        return Placement(self._blocks[block], offset, granted)
 
     def free(self, placement: Placement) -> None:
         self._step()
@@ -44,7 +48,8 @@ class Recorded:
         self._step()
 
     def _step(self) -> None:
-        self._catch_up(self._event)
+        if self._calls and self._calls[0].event <= self._event:
+            self._catch_up(self._event)
         self._event += 1
 
     def _catch_up(self, event: int) -> None:

@@ -25,7 +25,7 @@ def command(
         bool, Option("--lifetimes", help="Write id,lower,upper,size in place of events.")
     ] = False,
     drop_labels: Annotated[
-        bool, Option("--drop-labels", help="Leave out labels and ids, for sharing.")
+        bool, Option("--drop-labels", help="Leave out labels, ids, stacks and times, for sharing.")
     ] = False,
     **replay: Any,
 ) -> None:

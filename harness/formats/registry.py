@@ -12,7 +12,7 @@ from harness.formats.format import Format, warn_of_loss
 from harness.formats.logs import malloc_lab, mtrace, opencl_intercept, rmm, torch_profiler
 from harness.formats.models import onnx_model, own_json, tflite_model, tvm
 from harness.formats.parquet import file as parquet
-from harness.formats.source import PLAINLY, Reading, Source, UnknownFormat
+from harness.formats.source import PLAINLY, ReadOptions, Source, UnknownFormat
 from harness.graphs.model import Graph
 from harness.traces.columns import FAILURES
 from harness.traces.trace import Trace
@@ -51,14 +51,14 @@ def read(source: Source) -> Trace:
     return replace(trace, facts=facts, file=source.path.absolute())
 
 
-def read_snapshot(document: dict[str, Any], reading: Reading = PLAINLY) -> Trace:
+def read_snapshot(document: dict[str, Any], reading: ReadOptions = PLAINLY) -> Trace:
     """What `torch.cuda.memory._snapshot()` returns."""
     trace = snapshot.from_document("snapshot", document, reading=reading)
     _warn_of_failures(trace, reading)
     return replace(trace, facts={**trace.facts, "format": snapshot.NAME})
 
 
-def _warn_of_failures(trace: Trace, reading: Reading) -> None:
+def _warn_of_failures(trace: Trace, reading: ReadOptions) -> None:
     if reading.failed_device:
         return
     for device, failure in {each.device: each for each in trace.column(FAILURES)}.items():

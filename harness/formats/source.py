@@ -27,7 +27,7 @@ Progress = Callable[[str], None]
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """What the caller wants of a reader."""
 
     failed_device: bool = False
@@ -35,7 +35,7 @@ class Reading:
     progress: Progress = lambda doing: None
 
 
-PLAINLY = Reading()
+PLAINLY = ReadOptions()
 
 
 class UnknownFormat(InputError):
@@ -134,7 +134,7 @@ class Source:
         name: str | None = None,
         device: str | None = None,
         dims: DimValues | None = None,
-        reading: Reading = PLAINLY,
+        reading: ReadOptions = PLAINLY,
     ) -> None:
         self.path = path
         self.reading = reading

@@ -1,5 +1,6 @@
 """The figures that describe a trace without replaying it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,18 @@ from harness.traces.columns import FAILURES, STACK, STEPS
 from harness.traces.digest import digest
 from harness.traces.lines import place_of
 from harness.traces.records import Failure
-from harness.traces.stacks import own_frame
+from harness.traces.stacks import Stack, own_frame
 from harness.traces.trace import Trace
 
 
 def _failure(failure: Failure) -> dict[str, Any]:
     place = place_of(own_frame(failure.stack))
     return {"device": failure.device, "requested_bytes": failure.requested_bytes, **place}
+
+
+def _count(trace: Trace, has: Callable[[Stack], object]) -> int:
+    codes, stacks = trace.column(STACK)
+    return int(np.array([bool(has(stack)) for stack in stacks], np.bool_)[codes].sum())
 
 
 def summarise(trace: Trace) -> dict[str, Any]:
@@ -38,9 +44,9 @@ def summarise(trace: Trace) -> dict[str, Any]:
         "recorded_placements": trace.has_placements,
         "digest": digest(trace),
     }
-    codes, stacks = trace.column(STACK)
-    if with_stacks := int(np.array([bool(stack) for stack in stacks], np.bool_)[codes].sum()):
+    if with_stacks := _count(trace, bool):
         figures["allocations_with_stacks"] = with_stacks
+        figures["allocations_with_own_line"] = _count(trace, own_frame)
     if steps := trace.column(STEPS):
         figures["marked_steps"] = len(steps)
     if failures := trace.column(FAILURES):

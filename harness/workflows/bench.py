@@ -9,7 +9,7 @@ from allocators.errors import InputError
 from allocators.specs.spec import Spec, SpecLike
 from harness.engine.conditions import ConditionOptions, Conditions
 from harness.execution.executor import ExecutionOptions, Executor
-from harness.formats.source import Reading
+from harness.formats.source import ReadOptions
 from harness.loading import TraceLike, load, load_all
 from harness.traces.trace import Trace
 from harness.workflows.answer import Place, check_report
@@ -92,7 +92,7 @@ class Bench:
     def traces(self, sources: Traces) -> list[Trace]:
         self.doing("reading the traces")
         loaded = load_all(
-            listed(sources), self.conditions.dims, reading=Reading(progress=self.doing)
+            listed(sources), self.conditions.dims, reading=ReadOptions(progress=self.doing)
         )
         return [self.conditions.prepare(trace) for trace in loaded]
 

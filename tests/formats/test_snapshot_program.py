@@ -121,7 +121,8 @@ def test_info_counts_stacks_and_lists_failures(failed, write, cli):
 
 
 def test_long_reading_tells_its_progress(failed, monkeypatch):
-    monkeypatch.setattr(history, "_BATCH_EVENTS", 10)
+    monkeypatch.setattr(history, "_BATCH_EVENTS", 5)
+    monkeypatch.setattr(history, "_PROGRESS_EVENTS", 10)
     told = []
 
     info(failed, progress=told.append)

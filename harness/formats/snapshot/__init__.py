@@ -12,7 +12,7 @@ from harness.formats.snapshot.history import has_failure, read_history, step_pos
 from harness.formats.snapshot.records import final_state, read_settings
 from harness.formats.snapshot.rewind import rewind
 from harness.formats.snapshot.sites import Sites
-from harness.formats.source import PLAINLY, Reading, Source, UnknownFormat, read_whole
+from harness.formats.source import PLAINLY, ReadOptions, Source, UnknownFormat, read_whole
 from harness.system.collector import collector_paused
 from harness.traces.device_choice import choose_device
 from harness.traces.trace import NoHistory, Trace
@@ -32,11 +32,9 @@ def read(source: Source) -> Trace:
 
 
 def _unpickled(source: Source) -> Any:
-    with source.binary() as stream:
-        data = read_whole(stream)
     source.reading.progress(f"unpickling {source.name}")
-    with at(source.name):
-        return safe_pickle.loads(data)
+    with source.binary() as stream, at(source.name):
+        return safe_pickle.loads(read_whole(stream))
 
 
 def is_snapshot(document: Any) -> bool:
@@ -44,13 +42,13 @@ def is_snapshot(document: Any) -> bool:
 
 
 def from_document(
-    name: str, document: Any, wanted_device: str | None = None, reading: Reading = PLAINLY
+    name: str, document: Any, wanted_device: str | None = None, reading: ReadOptions = PLAINLY
 ) -> Trace:
     """A snapshot with no history gives the blocks that were live, which `info` can describe."""
     return _trace(name, _contents(name, document, wanted_device, reading), reading)
 
 
-def _trace(name: str, contents: Contents, reading: Reading) -> Trace:
+def _trace(name: str, contents: Contents, reading: ReadOptions) -> Trace:
     reading.progress(f"following the history of {name}")
     with _checked(name):
         trace = to_trace(name, contents)
@@ -59,7 +57,7 @@ def _trace(name: str, contents: Contents, reading: Reading) -> Trace:
     return trace
 
 
-def _contents(name: str, document: Any, wanted: str | None, reading: Reading) -> Contents:
+def _contents(name: str, document: Any, wanted: str | None, reading: ReadOptions) -> Contents:
     if isinstance(document, list) and document and isinstance(document[0], dict):
         document = {"segments": document}  # what torch.cuda.memory_snapshot() returns
     if not is_snapshot(document):

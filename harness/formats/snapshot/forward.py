@@ -1,9 +1,10 @@
 """Plays a snapshot's history forwards from its first state, into a trace and its recording."""
 
 import bisect
+import itertools
 import logging
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,8 +24,8 @@ from harness.formats.snapshot.history import (
     SEGMENT_ALLOC,
     SEGMENT_FREE,
     UNMAP,
+    DeviceHistory,
     Event,
-    History,
     Refusal,
 )
 from harness.formats.snapshot.records import PAGE, Held, SnapshotState
@@ -53,7 +54,7 @@ class Contents(NamedTuple):
 
     device: str
     first: SnapshotState
-    history: History
+    history: DeviceHistory
     settings: Mapping[str, Any]
     sites: Sites
     refusals: Mapping[str, Sequence[Refusal]]
@@ -79,16 +80,25 @@ def to_trace(name: str, contents: Contents) -> Trace:
         raise too_many_events()
 
     streams, memory = _Streams(first), _Memory(first, history)
-    numbers = _play(contents, clock, streams, memory)
+    addresses = _joined(sorted(first.live), history.address[allocs])
+    numbers = _joined(
+        [streams.number(address, live.stream) for address, live in sorted(first.live.items())],
+        streams.numbers(history, allocs),
+    )
+    _play(contents, clock, memory, addresses)
+    grants = _joined(
+        [live.granted or 0 for live in initial], _granted(history.size[allocs], settings)
+    )
+    plan = memory.plan(addresses, grants)
     heap = _heap(first, streams, history)
-    recording = Recording(memory.plan(), tuple(memory.calls), heap or (), settings)
+    recording = Recording(plan, tuple(memory.calls), heap or (), settings)
     if heap is None or not memory.consistent:
         log.warning("%s: its history and segments disagree, so only the requests are kept", name)
         recording = Recording(settings=settings)
 
     start = _joined(range(len(initial)), clock[allocs])
     nbytes = _joined([live.requested for live in initial], history.size[allocs])
-    form, used = encode(numbers)
+    form, used = encode(numbers.data)
     forms = tuple(Form(stream=number) for number in used)
     lifetimes = make_lifetimes(name, start, clock[frees], freed, nbytes, form, forms)
     columns = _described(contents, _joined([live.site for live in initial], history.sites))
@@ -114,7 +124,7 @@ def _joined(initial: Sequence[int], later: Ints) -> Ints:
     return np.append(np.array(initial, np.int64), later)
 
 
-def _frees(name: str, first: SnapshotState, history: History) -> Ints:
+def _frees(name: str, first: SnapshotState, history: DeviceHistory) -> Ints:
     """For each row, the position of the event that frees it, or -1."""
     live = {address: row for row, address in enumerate(sorted(first.live))}
     frees = array("q", [-1]) * len(live)
@@ -133,22 +143,23 @@ def _frees(name: str, first: SnapshotState, history: History) -> Ints:
     return np.asarray(frees)
 
 
-def _play(contents: Contents, clock: Ints, streams: "_Streams", memory: "_Memory") -> list[int]:
-    """Place every row among the driver's calls, and give each row's stream."""
-    history, numbers = contents.history, []
-    for address, live in sorted(contents.first.live.items()):
-        numbers.append(streams.number(address, live.stream))
-        memory.place(address, live.granted or 0)
-    rounded = rounder(contents.settings.get("roundup_power2_divisions", 0))
-    chosen = np.flatnonzero(history.action != FREE)
-    for after, event in zip(clock[chosen + 1].data, history.events(chosen), strict=True):
-        action, address, size, stream = event
-        if action == ALLOC:
-            numbers.append(streams.number(address, stream))
-            memory.place(address, rounded(size))
-        else:
-            memory.call(after - 1 if action in (SEGMENT_FREE, UNMAP) else after, event)
-    return numbers
+def _play(contents: Contents, clock: Ints, memory: "_Memory", addresses: Ints) -> None:
+    """Place the rows, which are at these addresses, among the driver's calls."""
+    history, placed = contents.history, 0
+    rows = len(contents.first.live) + np.cumsum(history.action == ALLOC)
+    calls = np.flatnonzero(~history.where(ALLOC, FREE))
+    times = clock[calls + 1] - history.where(SEGMENT_FREE, UNMAP)[calls]
+    for row, time, event in zip(rows[calls].data, times.data, history.events(calls), strict=True):
+        memory.place(addresses.data[placed:row])
+        memory.call(time, event)
+        placed = row
+    memory.place(addresses.data[placed:])
+
+
+def _granted(sizes: Ints, settings: Mapping[str, Any]) -> Ints:
+    rounded = rounder(settings.get("roundup_power2_divisions", 0))
+    distinct, indices = np.unique(sizes, return_inverse=True)
+    return np.array(list(map(rounded, distinct.tolist())), np.int64)[indices]
 
 
 def _described(contents: Contents, sites: Ints) -> dict[str, Any]:
@@ -199,6 +210,20 @@ class _Streams:
             pool = held.pool if address < start + held.size else None
         return self._numbers.setdefault((stream, pool), len(self._numbers))
 
+    def numbers(self, history: DeviceHistory, positions: Ints) -> Ints:
+        """As `number` for each of these events in turn, but asked once for each that are alike."""
+        addresses = history.address[positions]
+        starts = np.array([0, *self._starts], np.int64)
+        sizes = np.array([0, *(self._private[start].size for start in self._starts)], np.int64)
+        below = np.searchsorted(starts[1:], addresses, "right")
+        segment = np.where(addresses - starts[below] < sizes[below], below, 0)
+        kinds = history.stream[positions] * len(starts) + segment
+        _, firsts, indices = np.unique(kinds, return_index=True, return_inverse=True)
+        order, numbers = np.argsort(firsts), np.zeros(len(firsts), np.int64)
+        events = history.events(positions[firsts[order]])
+        numbers[order] = [self.number(event.address, event.stream) for event in events]
+        return numbers[indices]
+
     def outside_pools(self, stream: int) -> int:
         return self._numbers.setdefault((stream, None), len(self._numbers))
 
@@ -212,13 +237,17 @@ class _Streams:
 class _Memory:
     """Follows the driver's calls. All expandable segments are pages of one range."""
 
-    def __init__(self, first: SnapshotState, history: History) -> None:
+    def __init__(self, first: SnapshotState, history: DeviceHistory) -> None:
         self.calls: list[Call] = []
         self.consistent = True
         self._blocks: list[Request] = []
         self._starts: list[int] = []
-        self._index: dict[int, int] = {}
-        self._rows = array("q"), array("q"), array("q")
+        self._indices = [-1]
+        """The block of each of `_starts`, after a mark for the addresses below them all."""
+        self._addresses: dict[int, int] = {}
+        """Of every block that is a segment."""
+        self._nearest = array("q")
+        """For each row, the block that began nearest below it when it was allocated."""
         spans = [(address, PAGE) for address in first.pages]
         spans += [(e.address, e.size) for e in history.events(history.where(MAP))]
         self._base = min((address for address, _ in spans), default=None)
@@ -231,36 +260,45 @@ class _Memory:
 
     def call(self, clock: int, event: Event) -> None:
         if event.action == SEGMENT_ALLOC:
-            bisect.insort(self._starts, event.address)
-            self._index[event.address] = len(self._blocks)
+            position = bisect.bisect(self._starts, event.address)
+            self._starts.insert(position, event.address)
+            self._indices.insert(position + 1, len(self._blocks))
+            self._addresses[len(self._blocks)] = event.address
             self.calls.append(Call(clock, "alloc", len(self._blocks)))
             self._blocks.append(Request(event.size))
-        elif event.action == SEGMENT_FREE and event.address in self._index:
-            self._starts.remove(event.address)
-            self.calls.append(Call(clock, "free", self._index.pop(event.address)))
+        elif event.action == SEGMENT_FREE and (position := self._position(event.address)):
+            del self._starts[position - 1]
+            self.calls.append(Call(clock, "free", self._indices.pop(position)))
         elif event.action != SEGMENT_FREE and self._base is not None:
             action: Any = "map" if event.action == MAP else "unmap"
             self.calls.append(Call(clock, action, 0, event.address - self._base, event.size))
         else:
             self.consistent = False
 
-    def place(self, address: int, granted: int) -> None:
-        block, base = 0, self._base
-        if position := bisect.bisect(self._starts, address):
-            index = self._index[start := self._starts[position - 1]]
-            if address < start + self._blocks[index].nbytes:
-                block, base = index, start
-        self.consistent &= base is not None
-        blocks, offsets, grants = self._rows
-        blocks.append(block)
-        offsets.append(address - (base or 0))
-        grants.append(granted)
+    def _position(self, address: int) -> int:
+        """In `_indices`, of the segment that begins there, or else 0."""
+        position = bisect.bisect(self._starts, address)
+        return position if position and self._starts[position - 1] == address else 0
 
-    def plan(self) -> Plan:
-        return Plan(self._blocks, *map(np.asarray, self._rows))
+    def place(self, addresses: Iterable[int]) -> None:
+        positions = map(bisect.bisect, itertools.repeat(self._starts), addresses)
+        self._nearest.extend(map(self._indices.__getitem__, positions))
+
+    def plan(self, addresses: Ints, granted: Ints) -> Plan:
+        """What lies in no segment is in the range of pages."""
+        nearest = np.asarray(self._nearest)
+        starts, sizes = np.zeros((2, len(self._blocks) + 1), np.int64)  # the last is for the mark
+        for index, address in self._addresses.items():
+            starts[index], sizes[index] = address, self._blocks[index].nbytes
+        inside = addresses - starts[nearest] < sizes[nearest]
+        self.consistent &= self._base is not None or bool(inside.all())
+        offsets = addresses - np.where(inside, starts[nearest], self._base or 0)
+        return Plan(self._blocks, np.where(inside, nearest, 0), offsets, granted)
 
 
-def _heap(first: SnapshotState, streams: _Streams, history: History) -> tuple[Segment, ...] | None:
+def _heap(
+    first: SnapshotState, streams: _Streams, history: DeviceHistory
+) -> tuple[Segment, ...] | None:
     """The first state in address order, or None if its blocks do not tile into its segments."""
     pieces: dict[int, Held] = dict(first.segments)
     bases: dict[tuple[int, bool], int] = {}

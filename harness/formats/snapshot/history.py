@@ -4,6 +4,7 @@ import operator
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, compress, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,8 @@ from harness.formats.snapshot.sites import Sites
 from harness.formats.source import Progress
 from harness.traces import limits
 
-ALLOC, FREE, SEGMENT_ALLOC, SEGMENT_FREE, MAP, UNMAP = range(6)
+ALLOC, FREE, SEGMENT_ALLOC, SEGMENT_FREE, MAP, UNMAP = range(1, 7)
+_SKIPPED, _FAILURE = 0, -1
 
 _ACTIONS = {
     "alloc": ALLOC,
@@ -25,8 +27,10 @@ _ACTIONS = {
     "segment_free": SEGMENT_FREE,
     "segment_map": MAP,
     "segment_unmap": UNMAP,
+    "oom": _FAILURE,
 }
-_BATCH_EVENTS = 1 << 17
+_BATCH_EVENTS = 1 << 10
+_PROGRESS_EVENTS = 1 << 17
 _LATEST_MICROSECOND = 2**53
 
 
@@ -51,7 +55,7 @@ class Refusal(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class History:
+class DeviceHistory:
     action: Ints
     address: Ints
     size: Ints
@@ -97,39 +101,59 @@ def has_failure(entries: Sequence[Any]) -> bool:
     return any(isinstance(entry, dict) and entry.get("action") == "oom" for entry in entries)
 
 
-def read_history(name: str, entries: Sequence[Any], sites: Sites, progress: Progress) -> History:
+def read_history(
+    name: str, entries: Sequence[Any], sites: Sites, progress: Progress
+) -> DeviceHistory:
     if len(entries) > limits.MAX_EVENTS:
         raise InputError(
             f"{name}: more than {limits.MAX_EVENTS:,} events; record with lower max_entries"
         )
     actions, addresses, sizes, codes, times, places = (array("q") for _ in range(6))
     streams: dict[Any, int] = {}
-    refusals = []
+    refusals: list[Refusal] = []
+    # A column at a time, since `map` runs at the speed of C.
     for first in range(0, len(entries), _BATCH_EVENTS):
-        if first:
+        if first and not first % _PROGRESS_EVENTS:
             progress(f"reading {name}: {first:,} of {len(entries):,} events")
-        for entry in entries[first : first + _BATCH_EVENTS]:
-            action = _ACTIONS.get(entry["action"])
-            if action is None:
-                if entry["action"] == "oom":
-                    refusals.append(_refusal(len(actions), entry, sites))
-                continue
-            actions.append(action)
-            try:
-                addresses.append(entry["addr"])
-                sizes.append(entry["size"])
-            except OverflowError:
-                raise ValueError("a size or address out of range") from None
-            codes.append(streams.setdefault(entry.get("stream", 0), len(streams)))
-            times.append(nanoseconds(entry.get("time_us")))
-            if action == ALLOC:
-                places.append(sites.number(entry.get("frames")))
+        batch = entries[first : first + _BATCH_EVENTS]
+        kinds = list(map(_ACTIONS.get, map(operator.itemgetter("action"), batch), repeat(_SKIPPED)))
+        if _FAILURE in kinds:
+            before = accumulate((kind > 0 for kind in kinds), initial=len(actions))
+            found = zip(before, batch, kinds, strict=False)
+            refusals += [_refusal(n, entry, sites) for n, entry, kind in found if kind == _FAILURE]
+            kinds = [_SKIPPED if kind == _FAILURE else kind for kind in kinds]
+        kept = list(compress(batch, kinds))
+        actions.fromlist(list(filter(None, kinds)))
+        try:
+            addresses.fromlist(list(map(operator.itemgetter("addr"), kept)))
+            sizes.fromlist(list(map(operator.itemgetter("size"), kept)))
+        except OverflowError:
+            raise ValueError("a size or address out of range") from None
+        on = _optional(kept, "stream", 0)
+        for each in dict.fromkeys(on):
+            streams.setdefault(each, len(streams))
+        codes.fromlist(list(map(streams.__getitem__, on)))
+        times.frombytes(_times(_optional(kept, "time_us", -1)).tobytes())
+        allocs = list(compress(batch, map(ALLOC.__eq__, kinds)))
+        places.fromlist(list(map(sites.number, _optional(allocs, "frames", None))))
     kind, address, size, stream, time, site = map(
         np.asarray, (actions, addresses, sizes, codes, times, places)
     )
     natural(min(address.min(initial=0), size.min(initial=0)))
     numbers = [operator.index(each) for each in streams]
-    return History(kind, address, size, stream, numbers, time, site, refusals)
+    return DeviceHistory(kind, address, size, stream, numbers, time, site, refusals)
+
+
+def _optional(entries: Sequence[Any], key: str, default: Any) -> list[Any]:
+    return list(map(dict.get, entries, repeat(key), repeat(default)))
+
+
+def _times(microseconds: list[Any]) -> Ints:
+    try:
+        whole = np.asarray(array("q", microseconds))
+    except (TypeError, OverflowError):
+        return np.array(list(map(nanoseconds, microseconds)), np.int64)
+    return np.where((whole >= 0) & (whole < _LATEST_MICROSECOND), whole * 1000, -1)
 
 
 def nanoseconds(microseconds: Any) -> int:
@@ -150,7 +174,7 @@ def _refusal(position: int, entry: Mapping[str, Any], sites: Sites) -> Refusal:
     )
 
 
-def step_positions(history: History, annotations: Any) -> list[int]:
+def step_positions(history: DeviceHistory, annotations: Any) -> list[int]:
     """How many events came before each of the profiler's marks of a step."""
     times = sorted(
         nanoseconds(each.get("time_us"))

@@ -15,13 +15,15 @@ from harness.formats.snapshot.history import (
     SEGMENT_ALLOC,
     SEGMENT_FREE,
     UNMAP,
-    History,
+    DeviceHistory,
 )
 from harness.formats.snapshot.records import PAGE, Held, Live, SnapshotState, pages
 from harness.traces import limits
 
 
-def rewind(state: SnapshotState, history: History, settings: Mapping[str, Any]) -> SnapshotState:
+def rewind(
+    state: SnapshotState, history: DeviceHistory, settings: Mapping[str, Any]
+) -> SnapshotState:
     """Undo the events, last first. Afterwards every live block has its granted size."""
     remapped = sum(history.size[history.where(MAP, UNMAP)].data)
     if remapped > limits.MAX_REMAPPED_BYTES:
@@ -57,7 +59,7 @@ def rewind(state: SnapshotState, history: History, settings: Mapping[str, Any]) 
 class _SmallPages:
     """An unmap does not name its pool, but ranges lie far apart, so the nearest block tells."""
 
-    def __init__(self, state: SnapshotState, history: History) -> None:
+    def __init__(self, state: SnapshotState, history: DeviceHistory) -> None:
         self._small = {address: held.small for address, held in state.pages.items()}
         if history.where(UNMAP).any():
             blocks = history.where(ALLOC, FREE)
@@ -71,7 +73,9 @@ class _SmallPages:
         return bool(near) and self._small[min(near, key=lambda known: abs(known - address))]
 
 
-def _recover_sizes(state: SnapshotState, history: History, settings: Mapping[str, Any]) -> None:
+def _recover_sizes(
+    state: SnapshotState, history: DeviceHistory, settings: Mapping[str, Any]
+) -> None:
     """A free gives only the requested size, but a large block may own a tail too small to split."""
     rounded = rounder(settings.get("roundup_power2_divisions", 0))
     unsplit = settings.get("max_split_size_mb", float("inf")) * MIB

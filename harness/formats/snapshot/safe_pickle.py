@@ -10,6 +10,8 @@ from typing import Any
 from allocators.errors import InputError
 from harness.traces import limits
 
+_CHUNK_BYTES = 1 << 25
+"""So large that the C library maps each, and unmaps it when it is freed."""
 _MOST_MEMO_BYTE = 7  # the top byte of a memo index: some 130 million objects
 _TUPLES = ("TUPLE", "TUPLE1", "TUPLE2", "TUPLE3")
 _NUMBER_OR_PAIR = rb"(?:K.|M..)(?:(?:\x95.{8})?(?:K.|M..)\x86)?"
@@ -24,10 +26,30 @@ class _Unpickler(pickle.Unpickler):
         )
 
 
+class _Consumed(io.RawIOBase):
+    """Bytes that are let go as they are read, so that they are not held beside their objects."""
+
+    def __init__(self, data: bytes) -> None:
+        self._chunks = [data[at : at + _CHUNK_BYTES] for at in range(0, len(data), _CHUNK_BYTES)]
+        self._chunks.reverse()
+        self._current = io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not (count := self._current.readinto(buffer)) and self._chunks:
+            self._current = io.BytesIO(self._chunks.pop())
+        return count
+
+
 def loads(data: bytes) -> Any:
+    """A caller that keeps no reference to `data` gets its memory back along the way."""
     try:
         _scan(data)
-        return _Unpickler(io.BytesIO(data)).load()
+        stream = io.BufferedReader(_Consumed(data))
+        del data
+        return _Unpickler(stream).load()
     except InputError:
         raise
     except Exception:  # a damaged pickle can raise nearly anything

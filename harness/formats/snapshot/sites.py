@@ -31,17 +31,18 @@ class Sites:
         self._frames: dict[Frame, Frame] = {}
         self._by_content: dict[tuple[Any, ...], int] = {}
         self._by_identities: dict[tuple[int, ...], int] = {}
-        self._long: dict[int, int] = {}
+        self._by_list: dict[int, int] = {}
 
     def number(self, frames: Frames | None) -> int:
         if not frames:
             return 0
-        if len(frames) < _LONG_STACK:
-            return self._find(frames)
+        if number := self._by_list.get(id(frames)):
+            return number
+        number = self._find(frames)
         # A pickle can refer to one long list from every event, at two bytes each.
-        if id(frames) not in self._long:
-            self._long[id(frames)] = self._find(frames)
-        return self._long[id(frames)]
+        if len(frames) >= _LONG_STACK or len(self._by_list) < _SPARE_IDENTITIES:
+            self._by_list[id(frames)] = number
+        return number
 
     def _find(self, frames: Frames) -> int:
         identities = tuple(map(id, frames))
