@@ -14,7 +14,7 @@ from allocators.errors import InputError as InputError  # the package exports it
 from allocators.errors import at, suggest
 from harness import corpus, formats
 from harness.formats import save as save  # the suites find it here, on any commit
-from harness.formats.source import PLAINLY, Progress, Reading, Source, UnknownFormat
+from harness.formats.source import PLAINLY, Progress, ReadOptions, Source, UnknownFormat
 from harness.graphs.dims import DimValues, split_dims
 from harness.graphs.model import Graph
 from harness.graphs.unused_dims import warn_of_unused_dims
@@ -55,7 +55,8 @@ def load(
     and no warning tells of the failure.
     """
     return _only(
-        source, load_all([source], dims, reading=Reading(failed_device, progress), timeout=timeout)
+        source,
+        load_all([source], dims, reading=ReadOptions(failed_device, progress), timeout=timeout),
     )
 
 
@@ -70,7 +71,7 @@ def load_all(
     dims: DimValues | None = None,
     *,
     skip_empty: bool = False,
-    reading: Reading = PLAINLY,
+    reading: ReadOptions = PLAINLY,
     timeout: float | None = None,
 ) -> list[Trace]:
     """Read files, folders, bundled names and patterns of them. A path wins over a name.
@@ -90,7 +91,7 @@ def load_all(
 
 
 def _load(
-    source: TraceLike, dims: DimValues, reading: Reading, timeout: float | None
+    source: TraceLike, dims: DimValues, reading: ReadOptions, timeout: float | None
 ) -> list[Trace]:
     if isinstance(source, Trace):
         return [source]
@@ -138,7 +139,7 @@ def _invocation(name: str) -> Invocation:
         return Invocation.parse(name.removeprefix(RUN))
 
 
-def _load_path(name: str, dims: DimValues, reading: Reading = PLAINLY) -> list[Trace]:
+def _load_path(name: str, dims: DimValues, reading: ReadOptions = PLAINLY) -> list[Trace]:
     """Nothing, if no file or folder has that name."""
     if os.path.isdir(folder := os.path.expanduser(name)):  # noqa: PTH111, PTH112
         return _read_folder(Path(folder), dims, reading)
@@ -171,7 +172,7 @@ def find_file(name: str) -> tuple[Source, DimValues] | None:
     return (source, source.dims) if source else None
 
 
-def _source(name: str, dims: DimValues, reading: Reading = PLAINLY) -> Source | None:
+def _source(name: str, dims: DimValues, reading: ReadOptions = PLAINLY) -> Source | None:
     """Dimensions in the name overrule `dims`."""
     # Unlike Path's methods, these do not raise for an overlong name or an unknown user.
     whole = os.path.expanduser(name)  # noqa: PTH111
@@ -249,7 +250,7 @@ def _nearest_name(name: str) -> str | None:
     return f"did you mean {name.removesuffix(stem) + nearest[0]!r}?" if nearest else None
 
 
-def _read_folder(folder: Path, dims: DimValues, reading: Reading) -> list[Trace]:
+def _read_folder(folder: Path, dims: DimValues, reading: ReadOptions) -> list[Trace]:
     traces, skipped = [], []
     for path in sorted(folder.rglob("*")):
         parts = path.relative_to(folder).parts

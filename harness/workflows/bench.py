@@ -9,7 +9,7 @@ from allocators.errors import InputError
 from allocators.specs.spec import Spec, SpecLike
 from harness.engine.conditions import ConditionOptions, Conditions
 from harness.execution.executor import ExecutionOptions, Executor
-from harness.formats.source import Reading
+from harness.formats.source import ReadOptions
 from harness.loading import TraceLike, is_run, load, load_all
 from harness.traces.trace import Trace
 from harness.workflows.answer import Place, check_report
@@ -101,7 +101,7 @@ class Bench:
         loaded = load_all(
             listed(sources),
             self.conditions.dims,
-            reading=Reading(progress=self.doing),
+            reading=ReadOptions(progress=self.doing),
             timeout=self._timeout,
         )
         return [self.conditions.prepare(trace) for trace in loaded]
