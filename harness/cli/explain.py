@@ -16,9 +16,10 @@ def command(
     format: options.Format = options.TABLE,
     **replay: Any,
 ) -> None:
-    """Say why a policy's peak is what it is, or why it ran out of memory.
+    """Say why it ran out of memory, which lines hold it, what leaks and what is wasted.
 
     With no -a the trace is replayed as recorded if it has placements, and else through pooled.
+    A folder of ranks gives one table.
     """
     allocator = options.only("-a", allocators) if allocators else None
     run(partial(explain, trace, allocator, **replay), format, report)

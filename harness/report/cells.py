@@ -48,6 +48,10 @@ def part(some: int, whole: int) -> Quantity:
     return Quantity(some, Unit.COUNT, f"{some:,} of {whole:,}")
 
 
+def share(some: int, whole: int) -> Quantity:
+    return Quantity(some, Unit.BYTES, f"{some / whole:.1%}" if whole else text.UNKNOWN)
+
+
 def ratio(value: float | None) -> Quantity:
     return Quantity(value, Unit.RATIO, text.ratio(value))
 

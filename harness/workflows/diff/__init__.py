@@ -9,14 +9,15 @@ from harness.engine.result import Result
 from harness.loading import TraceLike
 from harness.report import cells
 from harness.report.document import Document, Medium, Table, sentences, titled
+from harness.traces.lines import LineChange, by_line, changes, place_of
 from harness.workflows.answer import Answer, Record
 from harness.workflows.bench import Bench, Options, Specs, Traces, listed, parse_specs
 from harness.workflows.compare.document import over_time
 from harness.workflows.diff.difference import Difference, contrast
-from harness.workflows.explain import usual_policy
+from harness.workflows.diff.tables import live_table, reserved_table
+from harness.workflows.explain.sites import SiteChange, by_site, rows_at_peak, site_changes
+from harness.workflows.explain.usual import usual_policy
 from harness.workflows.status import Status
-
-_MOST_SITES = 10
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,6 +25,9 @@ class Contrast(Answer):
     before: Result
     after: Result
     difference: Difference
+    lines: list[LineChange]
+    sites: list[SiteChange]
+    """The lines, with what has none divided by label or size."""
 
     _STEM = "diff"
 
@@ -36,6 +40,10 @@ class Contrast(Answer):
             "rows": [self.before.to_dict(), self.after.to_dict()],
             **self.difference.figures,
             "sites": self._records(),
+            "live_by_line": [
+                {**place_of(frame), "before_bytes": before, "after_bytes": after}
+                for frame, before, after in self.lines
+            ],
             "sentences": self.difference.sentences,
         }
 
@@ -55,14 +63,15 @@ class Contrast(Answer):
             )
             for side, row in (("before", before), ("after", after))
         ]
-        sites = [
-            (site, cells.signed_size(live), cells.signed_size(reserved))
-            for site, live, reserved in self.difference.sites[:_MOST_SITES]
-        ]
+        live = live_table(self.sites, before.peak_live_bytes, after.peak_live_bytes)
+        growth = self.difference.figures["growth_bytes"] or 0
         parts = titled(
             {
                 "Peaks": Table(("side", "trace", "policy", "live", "reserved", "calls"), peaks),
-                "Call sites by growth": Table(("site", "live", "reserved for it"), sites),
+                "The live peak, by line": live,
+                "The reserved peak, by the site that each block was reserved for": reserved_table(
+                    self.difference.sites, growth
+                ),
             }
         )
         if medium is Medium.PAGE:
@@ -87,4 +96,7 @@ def diff(traces: Traces, allocators: Specs | None = None, **options: Unpack[Opti
         bench.doing("replaying")
         jobs = [Job(loaded[side], specs[side], bench.conditions, "log") for side in (0, -1)]
         before, after = bench.executor.rows(jobs)
-    return Contrast(before, after, contrast(before, after))._reported(bench.report)
+    peaks = [(loaded[side], rows_at_peak(loaded[side])) for side in (0, -1)]
+    lines = changes(*(by_line(*peak) for peak in peaks))
+    sites = site_changes(*(by_site(*peak) for peak in peaks))
+    return Contrast(before, after, contrast(before, after), lines, sites)._reported(bench.report)

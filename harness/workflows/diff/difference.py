@@ -6,11 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from allocators.lifetimes import Ints
 from allocators.parts.units import format_size as size
 from harness.engine.heap import Heap
 from harness.engine.metrics import peak_event
 from harness.engine.result import Result
 from harness.traces.digest import digest
+from harness.traces.trace import Trace
+from harness.workflows.explain.unused import stream_name, streams_of
 from harness.workflows.wording import who_grew
 
 
@@ -100,18 +103,44 @@ def _first_request(old: Heap, new: Heap) -> dict[str, Any] | None:
     common = min(map(len, orders))
     first, second = orders[0][:common], orders[1][:common]
     sizes = old.trace.lifetimes.nbytes[first] != new.trace.lifetimes.nbytes[second]
-    differing = np.flatnonzero(sizes | (old.born[first] != new.born[second]))
+    moved = streams_of(old.trace, first) != streams_of(new.trace, second)
+    unlike = sizes | (old.born[first] != new.born[second])
+    differing = np.flatnonzero(unlike if unlike.any() else moved)
     if not len(differing):
         return None
     index = int(differing[0])
+    place = {"event": int(old.born[first[index]]), "id": str(old.trace.ids[first[index]])}
+    if not unlike.any():
+        return {"sentence": _other_stream(old, new, first, second, differing), **place}
     sides = [
         f"{heap.trace.describe(row)} of {heap.trace.lifetimes.request(row)} "
         f"at event {heap.born[row]:,}"
         for heap, row in ((old, int(first[index])), (new, int(second[index])))
     ]
     sentence = f"The traces first differ at request {index + 1:,}: {sides[0]}, against {sides[1]}."
-    place = {"event": int(old.born[first[index]]), "id": str(old.trace.ids[first[index]])}
     return {"sentence": sentence, **place}
+
+
+def _other_stream(old: Heap, new: Heap, first: Ints, second: Ints, moved: Ints) -> str:
+    """`first` and `second` are the requests that both make, of the same sizes at the same events."""
+    was, now = (
+        stream_name(heap.trace, int(streams_of(heap.trace, rows[moved[:1]])[0]))
+        for heap, rows in ((old, first), (new, second))
+    )
+    opening = "Some requests differ in their stream"
+    alike = len(old.trace) == len(new.trace) and (old.died[first] == new.died[second]).all()
+    if alike and _but_for_streams(old.trace, first) == _but_for_streams(new.trace, second):
+        opening = "The requests differ only in their stream"
+    return (
+        f"{opening}: {len(moved):,} of {len(first):,}, starting with request {moved[0] + 1:,}, "
+        f"{old.trace.describe(int(first[moved[0]]))}, which moves from {was} to {now}."
+    )
+
+
+def _but_for_streams(trace: Trace, rows: Ints) -> bytes:
+    """The rows' forms, in a shape that two traces can be compared by."""
+    forms = [hash(form._replace(stream=0)) for form in trace.lifetimes.forms]
+    return np.array(forms, np.int64)[trace.lifetimes.form[rows]].tobytes()
 
 
 def _sites(old: Heap, new: Heap) -> list[Site]:

@@ -51,6 +51,22 @@ def find(result: Result, capacity: int | None) -> list[Finding]:
     return findings
 
 
+def at_rest(result: Result) -> list[Finding]:
+    """For a snapshot with no history: its segments as they lie once every block is in place."""
+    heap = Heap(result)
+    event, live = heap.events - 1, result.peak_live_bytes
+    held = heap.blocks.held_after(event)
+    reserved = int(heap.blocks.nbytes[held].sum())
+    cached = int(heap.blocks.nbytes[heap.idle(event)].sum())
+    sentence = (
+        f"Of the {size(reserved)} reserved, {size(live)} is live, {size(cached)} is cached in idle "
+        f"segments, and {size(reserved - live - cached)} is unused in occupied ones."
+    )
+    figures = {"event": event, "live_bytes": live, "reserved_bytes": reserved}
+    split = Finding("segments", sentence, {**figures, "cached_bytes": cached})
+    return [split, *_pinned(heap, event, "There")]
+
+
 def _from_outside(result: Result) -> Iterator[Finding]:
     """For an allocator whose blocks and placements are not seen."""
     figures = {f"{part}_bytes": getattr(result, f"{part}_bytes") for part in _PARTS}

@@ -1,0 +1,97 @@
+"""The result of explaining one trace."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from harness.engine.heap import Heap
+from harness.engine.result import Result
+from harness.report.document import Document, Medium, Picture, Section, Sentence
+from harness.traces.lines import place_of
+from harness.workflows.answer import Answer, Record
+from harness.workflows.compare.document import over_time
+from harness.workflows.explain import charts
+from harness.workflows.explain.advice import advise
+from harness.workflows.explain.document import sections, verdict
+from harness.workflows.explain.findings import Finding
+from harness.workflows.explain.leaks import FEWEST_STEPS
+from harness.workflows.explain.study import Study
+from harness.workflows.status import Status
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation(Answer):
+    study: Study
+
+    _STEM = "explain"
+
+    @property
+    def row(self) -> Result:
+        return self.study.row
+
+    @property
+    def findings(self) -> Sequence[Finding]:
+        return self.study.findings
+
+    @property
+    def status(self) -> Status:
+        return Status.of_rows([self.row])
+
+    def _json(self) -> Record:
+        study, steps = self.study, self.study.steps
+        findings = [{"topic": f.topic, "sentence": f.sentence, **f.figures} for f in self.findings]
+        return {
+            "rows": [self.row.to_dict()],
+            "findings": findings,
+            "oom": [oom.to_dict() for oom in study.failures],
+            "live_at_peak": [
+                {**place_of(line.frame), "bytes": line.bytes, "allocations": line.allocations}
+                for line in study.holders.lines
+            ],
+            "live_by_site": [each.to_dict() for each in study.holders.sites],
+            "callers": [
+                {**place_of(each.frame), "bytes": each.bytes} for each in study.holders.callers
+            ],
+            "earlier_bytes": study.earlier_bytes,
+            "steps": {
+                "count": len(steps) if steps else None,
+                "source": steps.source if steps else None,
+                "enough": len(steps or ()) >= FEWEST_STEPS,
+            },
+            "leaks": [leak.to_dict() for leak in study.leaks],
+            "unused": study.unused and study.unused.to_dict(),
+            "advice": [each._asdict() for each in advise(study)],
+        }
+
+    def _records(self) -> list[Record]:
+        return [{"topic": finding.topic, "sentence": finding.sentence} for finding in self.findings]
+
+    def document(self, medium: Medium) -> Document:
+        """A terminal shows a verdict last, where the advice already stands."""
+        return Document(
+            f"{self.row.allocator} on {self.row.trace}",
+            [] if medium is Medium.TERMINAL else [Sentence(verdict(self.study))],
+            [*sections(self.study), *(self._pictures() if medium is Medium.PAGE else ())],
+        )
+
+    def _pictures(self) -> Iterator[Section]:
+        if not self.study.trace.has_history:
+            return
+        if self.row.detail.log is None and self.row.detail.curve is not None:
+            yield from over_time([[self.row]])
+        if self.row.detail.log is None or not len(self.row.detail.log.blocks):
+            return
+        heap = Heap(self.row)
+        marks = sorted({f.figures["event"] for f in self.findings if "event" in f.figures})
+        yield Section(
+            "The heap over time",
+            [Picture(charts.heap_over_time(heap, marks), "Offset against time")],
+            note="Blocks are stacked where there is room; offsets within a block are real. "
+            "Dashed lines mark the moments described above.",
+        )
+        if images := charts.images(heap):
+            yield Section(
+                "Images and their tenants",
+                [Picture(images, "Each image with its tenants")],
+                note=f"Largest first, up to {charts.MOST_IMAGES}. Each panel is one image, with "
+                "its tenants in grey to its scale on each axis. No tenant ever used the orange.",
+            )

@@ -1,0 +1,146 @@
+"""Where a program's steps begin: at the profiler's marks, or where its requests repeat.
+
+Only *passing* requests, those freed while the program still runs, are looked at, so neither the
+set-up nor a leak disturbs the pattern. A kind of request that comes at steady intervals is an
+*anchor*, and cuts them into stretches. The commonest anchor whose typical stretch is a whole turn
+of the program's loop marks the steps. The cost is a few sorts of the rows.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from allocators.lifetimes import Ints
+from harness.traces.columns import STACK, STEPS
+from harness.traces.trace import Trace
+from harness.workflows.explain.holders import own_frames
+from harness.workflows.explain.sites import inherited_rows, origins
+
+_FEWEST_REPEATS = 3
+_MOST_ANCHORS = 32
+_STEADY_RATIO = 1.5
+"""Two intervals in a row are steady if neither is more than this times the other."""
+_LEAST_COVER = 0.4
+"""The share of the passing requests that steps must account for. The rest may be evaluation."""
+_LEAST_LIKENESS = 0.8
+"""The share of the typical step's requests that a stretch must have to be a step."""
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    starts: Ints
+    """Times, in order. The last step is open: the trace may end within it, or run on past it."""
+    source: Literal["marks", "repetition"] | None
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+
+def find_steps(trace: Trace) -> Steps:
+    if marks := trace.column(STEPS):
+        return Steps(np.unique([mark.time for mark in marks]), "marks")
+    table = trace.lifetimes
+    rows = table.allocation_order[inherited_rows(trace) :]
+    rows = rows[table.freed[rows] & (table.end[rows] <= table.start.max(initial=0))]
+    if len(rows) >= _FEWEST_REPEATS:
+        for kinds, finer in _kinds(trace, rows):
+            recurring = _recurring(kinds)
+            for cuts in _anchors([kinds, *finer]):
+                starts = _steps_among(trace, rows, kinds, recurring, cuts)
+                if len(starts) >= _FEWEST_REPEATS:
+                    return Steps(table.start[rows[starts]], "repetition")
+    return Steps(np.zeros(0, np.int64), None)
+
+
+def _numbered(values: Ints) -> Ints:
+    return np.unique(values, return_inverse=True)[1]
+
+
+def _kinds(trace: Trace, rows: Ints) -> Iterator[tuple[Ints, list[Ints]]]:
+    """Ways to tell requests apart, best first, each with finer ways that may give an anchor.
+
+    For how many events a request lives stays the same when sizes vary from step to step.
+    """
+    born, died = trace.spans
+    names, sizes = _numbered(origins(trace, rows)), _numbered(trace.lifetimes.nbytes[rows])
+    lives = died[rows] - born[rows]
+    if names.any():
+        yield names, [names * len(rows) + sizes, names * len(trace.events) + lives]
+    else:
+        yield sizes, [sizes * len(trace.events) + lives]
+        yield _numbered(lives), []
+
+
+def _recurring(kinds: Ints) -> Ints:
+    """The kinds that come again and again, over a good part of the run."""
+    places, counts = np.arange(len(kinds)), np.bincount(kinds)
+    first, last = np.full(len(counts), len(kinds)), np.zeros(len(counts), np.int64)
+    np.minimum.at(first, kinds, places)
+    np.maximum.at(last, kinds, places)
+    return np.flatnonzero((counts >= _FEWEST_REPEATS) & (last - first >= _LEAST_COVER * len(kinds)))
+
+
+def _anchors(ways: list[Ints]) -> list[Ints]:
+    """The places of the steadiest kind for each number of repeats, most repeats first."""
+    best: dict[int, tuple[float, Ints]] = {}
+    for kinds in ways:
+        places = np.argsort(kinds, kind="stable")
+        firsts = np.flatnonzero(np.diff(kinds[places], prepend=-1))
+        counts = np.diff(firsts, append=len(kinds))
+        gaps = np.diff(places, prepend=0)
+        gaps[firsts] = 0
+        alike = np.maximum(gaps[1:], gaps[:-1]) <= _STEADY_RATIO * np.minimum(gaps[1:], gaps[:-1])
+        steady = np.add.reduceat(gaps * (np.r_[alike, False] | np.r_[False, alike]), firsts)
+        cover = steady / len(kinds) * counts / np.maximum(counts - 1, 1)
+        chosen = np.flatnonzero((counts >= _FEWEST_REPEATS) & (cover >= _LEAST_COVER / 2))
+        chosen = chosen[np.lexsort((places[firsts[chosen]], -cover[chosen].round(1)))]
+        for kind in chosen[np.unique(counts[chosen], return_index=True)[1]].tolist():
+            count, share = int(counts[kind]), round(float(cover[kind]), 1)
+            if count not in best or share > best[count][0]:
+                best[count] = share, places[firsts[kind] : firsts[kind] + count].copy()
+    steadiest = sorted(best, key=lambda count: (-best[count][0], -count))[:_MOST_ANCHORS]
+    return [best[count][1] for count in sorted(steadiest, reverse=True)]
+
+
+def _steps_among(trace: Trace, rows: Ints, kinds: Ints, recurring: Ints, cuts: Ints) -> Ints:
+    """The cuts that begin a step. A stretch unlike the rest, such as evaluation, begins none."""
+    lengths = np.diff(cuts)
+    middling = np.flatnonzero(lengths == np.sort(lengths)[len(lengths) // 2])
+    index = int(middling[(len(middling) - 1) // 2])
+    typical = slice(cuts[index], cuts[index + 1])
+    wanted = np.bincount(kinds[typical], minlength=int(kinds.max()) + 1)
+    needed = _LEAST_COVER * len(rows) / lengths[index]
+    following = trace.lifetimes.start[rows[cuts[index + 2]]] if index + 2 < len(cuts) else None
+    if (
+        len(cuts) < needed
+        or 2 * np.count_nonzero(wanted[recurring]) <= len(recurring)
+        or _piles_up(trace, rows[typical], following)
+        or _is_layer(trace, rows[typical])
+    ):
+        return cuts[:0]
+    stretch = np.repeat(np.arange(len(cuts)), np.diff(cuts, append=len(rows)))
+    pairs, counts = np.unique(stretch * len(wanted) + kinds[cuts[0] :], return_counts=True)
+    shared = np.bincount(pairs // len(wanted), np.minimum(counts, wanted[pairs % len(wanted)]))
+    alike = shared >= _LEAST_LIKENESS * lengths[index]
+    alike[-1] |= alike[-2]  # the trace may end early in its last step
+    steps: Ints = cuts[alike]
+    return steps if len(steps) >= needed else cuts[:0]
+
+
+def _piles_up(trace: Trace, rows: Ints, time: int | None) -> bool:
+    """Whether most of a stretch outlives the next one, as the layers of a forward pass do."""
+    return time is not None and 2 * np.count_nonzero(trace.lifetimes.end[rows] > time) > len(rows)
+
+
+def _is_layer(trace: Trace, rows: Ints) -> bool:
+    """Whether the whole stretch lies within one call made by a model's `forward`."""
+    codes, stacks = trace.column(STACK)
+    chains = [own_frames(stacks[code])[::-1] for code in np.unique(codes[rows]).tolist()]
+    for frames in zip(*(chain[:-1] for chain in chains), strict=False):
+        if len(set(frames)) > 1:
+            break
+        if frames[0].function == "forward":
+            return True
+    return False

@@ -1,0 +1,72 @@
+"""All that `explain` finds out about one trace."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from allocators.specs.spec import Spec
+from harness.engine.heap import Heap
+from harness.engine.job import Job
+from harness.engine.metrics import peak_event
+from harness.engine.result import Result
+from harness.traces.columns import EARLIER
+from harness.traces.trace import Trace
+from harness.workflows.bench import Bench
+from harness.workflows.explain.failures import Oom, recorded_failures
+from harness.workflows.explain.findings import Finding, at_rest, find
+from harness.workflows.explain.holders import Holders, holders
+from harness.workflows.explain.leaks import Leak, find_leaks
+from harness.workflows.explain.steps import Steps, find_steps
+from harness.workflows.explain.unused import Unused, asking_stream, unused_after
+from harness.workflows.explain.usual import RECORDED
+
+
+@dataclass(frozen=True)
+class Study:
+    trace: Trace
+    row: Result
+    capacity: int | None
+    failures: list[Oom]
+    holders: Holders
+    steps: Steps | None
+    """None for what cannot have any: a model's graph, or a snapshot with no history."""
+    leaks: list[Leak]
+    findings: list[Finding]
+    unused: Unused | None
+    """Where the replay stopped, or else where the most is live while the heap is at its peak."""
+
+    @property
+    def earlier_bytes(self) -> int:
+        return sum(each.nbytes for each in self.trace.column(EARLIER))
+
+
+def study(trace: Trace, spec: Spec, bench: Bench) -> Study:
+    bench.doing(f"replaying {trace.name}")
+    as_it_lies = not trace.has_history and spec.target == RECORDED.target
+    replayed = replace(trace, has_history=True) if as_it_lies else trace
+    (row,) = bench.executor.rows([Job(replayed, spec, bench.conditions, "log")])
+    bench.doing("looking at the heap")
+    capacity = bench.conditions.capacity
+    findings = at_rest(row) if as_it_lies and row.outcome == "ok" else find(row, capacity)
+    unused = _unused(row)
+    bench.doing("looking for steps and leaks")
+    steps = find_steps(trace) if trace.has_history and not trace.is_model else None
+    leaks = find_leaks(trace, steps) if steps else []
+    failures = recorded_failures(replayed, row, bench)
+    return Study(trace, row, capacity, failures, holders(trace), steps, leaks, findings, unused)
+
+
+def _unused(row: Result) -> Unused | None:
+    log = row.detail.log
+    if log is None or log.foresight or row.outcome not in ("ok", "oom") or not log.placed.any():
+        return None
+    heap = Heap(row)
+    event = heap.events - 1
+    if not log.stop:
+        event = peak_event(heap.trace, log)
+        released = int(
+            log.blocks.released.min(initial=heap.events, where=log.blocks.released > event)
+        )
+        if released > event + 1:
+            event += int(np.argmax(heap.trace.live_bytes()[event:released]))
+    return unused_after(heap, event, asking_stream(heap, event))
