@@ -28,7 +28,7 @@ COMMANDS = {
     "history": "Show the regressions and improvements over time.",
     "init": "Set up the gate and the nightly run in your repository.",
     "record": "Record an OpenCL or PyTorch program.",
-    "explain": "Say what a policy's peak is made of.",
+    "explain": "Say which lines hold the memory, what leaks and what is wasted.",
     "diff": "Contrast two policies, or two recordings.",
     "shrink": "Cut a trace down to what shows a problem.",
     "bisect": "Find the commit at which a policy got worse.",

@@ -7,6 +7,7 @@ from rich import box
 from rich.cells import cell_len
 from rich.console import Console, RenderableType
 from rich.padding import Padding
+from rich.segment import Segment, Segments
 from rich.table import Table as RichTable
 from rich.text import Text
 
@@ -33,7 +34,7 @@ def render(document: Document, styled: bool = False) -> str:
     def printed(*renderables: RenderableType) -> str:
         with console.capture() as captured:
             for renderable in renderables:
-                console.print(renderable)
+                console.print(renderable, crop=False)
         return "".join(f"{line.rstrip()}\n" for line in captured.get().splitlines())
 
     paragraphs = [printed(*each) for part in document.parts for each in _paragraphs(part, series)]
@@ -72,7 +73,7 @@ def _shown(part: Part, series: Sequence[Table]) -> Iterator[RenderableType]:
     elif isinstance(part, Lines):
         yield from map(_line, part.texts)
     elif isinstance(part, Copyable):
-        yield Padding(_line(part.text), (0, 0, 0, 4), expand=False)
+        yield Segments([Segment(f"    {printable(part.text)}\n")])
 
 
 def _ruled(table: Table) -> RichTable:

@@ -65,13 +65,14 @@ class Contrast(Answer):
         ]
         live = live_table(self.sites, before.peak_live_bytes, after.peak_live_bytes)
         growth = self.difference.figures["growth_bytes"] or 0
+        # Where the program's demand is the whole change, who asked for each block would mislead.
+        explained = growth and not self.difference.figures["waste_bytes"]
+        reserved = reserved_table([] if explained else self.difference.sites, growth)
         parts = titled(
             {
                 "Peaks": Table(("side", "trace", "policy", "live", "reserved", "calls"), peaks),
                 "The live peak, by line": live,
-                "The reserved peak, by the site that each block was reserved for": reserved_table(
-                    self.difference.sites, growth
-                ),
+                "The reserved peak, by the site that each block was reserved for": reserved,
             }
         )
         if medium is Medium.PAGE:

@@ -122,7 +122,7 @@ def _first_request(old: Heap, new: Heap) -> dict[str, Any] | None:
 
 
 def _other_stream(old: Heap, new: Heap, first: Ints, second: Ints, moved: Ints) -> str:
-    """`first` and `second` are the requests that both make, of the same sizes at the same events."""
+    """`first` and `second` are both sides' rows, of the same sizes at the same events."""
     was, now = (
         stream_name(heap.trace, int(streams_of(heap.trace, rows[moved[:1]])[0]))
         for heap, rows in ((old, first), (new, second))

@@ -1,12 +1,12 @@
 """`explain`: what holds a program's memory, what grows, and what the allocator wastes."""
 
 import os
-from pathlib import Path
 from typing import Unpack
 
-from allocators.errors import InputError
 from allocators.specs.spec import Spec, SpecLike
+from harness.formats.source import Reading
 from harness.loading import TraceLike, load_all
+from harness.traces.trace import Trace
 from harness.workflows.bench import Bench, Options
 from harness.workflows.explain.explanation import Explanation
 from harness.workflows.explain.ranks import Ranks, side_by_side
@@ -23,13 +23,7 @@ def explain(
     A folder of several traces is taken for the ranks of one job.
     """
     with Bench(options) as bench:
-        bench.doing("reading the trace")
-        loaded = load_all([trace], bench.conditions.dims)
-        if len(loaded) > 1 and not _is_folder(trace):
-            raise InputError(f"{trace}: stands for {len(loaded)} traces; name one, or use compare")
-        if empty := [each.name for each in loaded if not len(each)]:
-            raise InputError(f"{empty[0]}: no allocations; give it at least one")
-        traces = [bench.conditions.prepare(each) for each in loaded]
+        traces = _read(trace, bench)
         spec = usual_policy(*traces) if allocator is None else Spec.parse(allocator)
         if len(traces) > 1:
             return side_by_side(traces, spec, bench)._reported(bench.report)
@@ -37,5 +31,9 @@ def explain(
     return Explanation(found)._reported(bench.report)
 
 
-def _is_folder(source: TraceLike) -> bool:
-    return isinstance(source, str | os.PathLike) and Path(source).expanduser().is_dir()
+def _read(source: TraceLike, bench: Bench) -> list[Trace]:
+    traces = [source]
+    if isinstance(source, str | os.PathLike) and os.path.isdir(os.path.expanduser(source)):  # noqa: PTH111, PTH112
+        reading = Reading(failed_device=True, progress=bench.doing)
+        traces = list(load_all([source], bench.conditions.dims, reading=reading))
+    return [bench.trace(each, failed_device=True) for each in traces]

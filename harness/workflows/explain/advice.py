@@ -67,6 +67,10 @@ def _streams(study: Study) -> Iterator[Advice]:
                 f"Let CUDA graphs share one pool, or delete those that are done with: "
                 f"{worst.name} keeps {size(worst.unused_bytes)} unused."
             )
+        elif worst.denied_is_private:
+            if worst.idle_bytes:
+                idle = size(worst.idle_bytes)
+                yield Advice(f"Empty the cache before filling {worst.denied}, to return {idle}.")
         else:
             text = f"Allocate on {worst.denied} what is now allocated on {worst.name}"
             if worst.idle_bytes:
@@ -76,7 +80,7 @@ def _streams(study: Study) -> Iterator[Advice]:
 
 def _waste(study: Study) -> Iterator[Advice]:
     row, name = study.row, shlex.quote(study.trace.name)
-    needed = row.peak_live_bytes + study.earlier_bytes
+    needed = row.peak_live_bytes + study.trace.earlier_bytes
     if row.outcome == "oom" and study.capacity is not None:
         if needed > study.capacity:
             yield Advice(

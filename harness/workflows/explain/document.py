@@ -76,8 +76,12 @@ def _out_of_memory(study: Study) -> Iterator[Part]:
         yield from sentences([finding.sentence for finding in study.findings])
         yield from _streams(study.unused)
     elif study.capacity is not None and study.row.peak_reserved_bytes is not None:
-        needed = size(study.row.peak_reserved_bytes + study.earlier_bytes)
-        earlier = f", {size(study.earlier_bytes)} of it from before" if study.earlier_bytes else ""
+        needed = size(study.row.peak_reserved_bytes + study.trace.earlier_bytes)
+        earlier = (
+            f", {size(study.trace.earlier_bytes)} of it from before"
+            if study.trace.earlier_bytes
+            else ""
+        )
         yield Sentence(
             f"Under a capacity of {size(study.capacity)}, {study.row.allocator} is "
             f"{study.row.outcome}: it needs {needed}{earlier}."
@@ -98,7 +102,7 @@ def _failure(oom: Oom) -> Iterator[Part]:
         Tone.STRONG,
     )
     text = f"{size(failure.reserved_bytes)} was reserved and {size(failure.live_bytes)} live."
-    if unused:
+    if unused and (unused.cached_bytes or unused.pinned_bytes):
         text += (
             f" Of the rest, {size(unused.cached_bytes)} was cached in idle segments, and "
             f"{size(unused.pinned_bytes)} lay in segments pinned by live allocations. "
@@ -170,11 +174,11 @@ def _holders(study: Study) -> Iterator[Part]:
     stacked = has_stacks(trace)
     text = f"The live peak is {size(peak)}."
     if not trace.has_history:
-        text = f"The snapshot has no history, so this is the moment of its dump: {size(peak)} live."
-    if study.earlier_bytes:
+        text = f"The snapshot has no history. When it was dumped, {size(peak)} was live."
+    if study.trace.earlier_bytes:
         text += (
-            f" Another {size(study.earlier_bytes)} was live before the recording began, and has "
-            f"no lines: {size(peak + study.earlier_bytes)} in all."
+            f" Another {size(study.trace.earlier_bytes)} was live before the recording began, and has "
+            f"no lines: {size(peak + study.trace.earlier_bytes)} in all."
         )
     if not stacked and not trace.is_model:
         text += " There are no call stacks, so it is divided by label, or else by size."
@@ -244,8 +248,9 @@ def _waste(study: Study) -> Iterator[Part]:
         return
     large = unused.pinned_bytes > _LEAST_PINNED * (study.row.peak_reserved_bytes or 0)
     if large and any(each.site.frame for each in unused.pins[:_MOST_NAMED]):
+        when = f" at event {unused.event:,}" if study.trace.has_history else ""
         yield Sentence(
-            f"At event {unused.event:,}, {size(unused.pinned_bytes)} is pinned in all. "
+            f"In all, {size(unused.pinned_bytes)} is pinned{when}. "
             f"By each block's largest tenant: {_named(unused.pins)}."
         )
     yield from _streams(unused)

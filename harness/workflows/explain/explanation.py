@@ -51,7 +51,7 @@ class Explanation(Answer):
             "callers": [
                 {**place_of(each.frame), "bytes": each.bytes} for each in study.holders.callers
             ],
-            "earlier_bytes": study.earlier_bytes,
+            "earlier_bytes": study.trace.earlier_bytes,
             "steps": {
                 "count": len(steps) if steps else None,
                 "source": steps.source if steps else None,

@@ -235,16 +235,20 @@ def _out_of_memory(heap: Heap, result: Result, capacity: int | None) -> Iterator
     live = int(trace.lifetimes.nbytes[heap.live_rows(event)].sum())
     reserved = int(heap.blocks.nbytes[heap.blocks.held_after(event)].sum())
     hole, idle = heap.largest_hole(event), int(heap.blocks.nbytes[heap.idle(event)].sum())
-    if capacity is not None and live + wanted > capacity:
-        why = f"The program itself needs {size(live + wanted)}, so no policy could have served it."
+    earlier = trace.earlier_bytes
+    needed = earlier + live + wanted
+    if capacity is not None and needed > capacity:
+        why = f"The program itself needs {size(needed)}, so no policy could have served it."
     elif hole >= wanted:
         why = f"A free run of {size(hole)} would hold it, but the policy's rule does not offer it."
     else:
         why = (
             f"{size(reserved - live)} of that is unused, and its longest free run is {size(hole)}."
         )
-    if capacity is not None and live + wanted <= capacity:
-        why += f" The capacity leaves {size(capacity - reserved)} for a new block."
+    if capacity is not None and needed <= capacity:
+        why += f" The capacity leaves {size(capacity - earlier - reserved)} for a new block."
+    if earlier:
+        why = f"Another {size(earlier)} was live before the recording began. {why}"
     if idle:
         why += f" The policy did not release its {size(idle)} of idle blocks."
     limit = "" if capacity is None else f" of a capacity of {size(capacity)}"

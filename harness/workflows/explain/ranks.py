@@ -12,7 +12,7 @@ from harness.engine.result import Result
 from harness.report import cells
 from harness.report.document import Document, Medium, Sentence, Table, Tone, sentences
 from harness.report.text import plural, size
-from harness.traces.columns import EARLIER, FAILURES
+from harness.traces.columns import FAILURES
 from harness.traces.trace import Trace
 from harness.workflows.answer import Answer, Record
 from harness.workflows.bench import Bench
@@ -28,14 +28,13 @@ _MOST_LINES = 5
 class Rank:
     name: str
     row: Result
-    earlier_bytes: int
     failures: list[Oom]
     changes: list[SiteChange]
     """At the live peak, from the typical rank to this one."""
 
     @property
     def live_bytes(self) -> int:
-        return self.row.peak_live_bytes + self.earlier_bytes
+        return self.row.peak_live_bytes + self.row.earlier_bytes
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,7 +71,7 @@ class Ranks(Answer):
                 "trace": rank.row.trace,
                 "peak_live_bytes": rank.row.peak_live_bytes,
                 "peak_reserved_bytes": rank.row.peak_reserved_bytes,
-                "earlier_bytes": rank.earlier_bytes,
+                "earlier_bytes": rank.row.earlier_bytes,
                 "outlier": rank is self.outlier,
             }
             for rank in self.ranks
@@ -95,7 +94,7 @@ class Ranks(Answer):
         notes = [
             f"Reserved is through {self.typical.row.allocator}. Explain one file for the rest."
         ]
-        if any(rank.earlier_bytes for rank in self.ranks):
+        if any(rank.row.earlier_bytes for rank in self.ranks):
             notes.append("The live peak counts what was live before each recording began.")
         title = plural(len(self.ranks), "rank")
         return Document(title, self._findings(), [Table(header, rows, tones=tones)], notes)
@@ -136,8 +135,7 @@ def side_by_side(traces: Sequence[Trace], spec: Spec, bench: Bench) -> Ranks:
     for number, trace in enumerate(traces, 1):
         bench.doing(f"replaying rank {number} of {len(traces)}")
         rows += bench.executor.rows([Job(trace, spec, bench.conditions)])
-    earlier = [sum(each.nbytes for each in trace.column(EARLIER)) for trace in traces]
-    peaks = [row.peak_live_bytes + nbytes for row, nbytes in zip(rows, earlier, strict=True)]
+    peaks = [row.peak_live_bytes + row.earlier_bytes for row in rows]
     if len(set(peaks)) == 1 and all(row.outcome == "ok" for row in rows):
         peaks = [row.peak_reserved_bytes or 0 for row in rows]
     typical = peaks.index(middle := statistics.median_low(peaks))
@@ -148,14 +146,8 @@ def side_by_side(traces: Sequence[Trace], spec: Spec, bench: Bench) -> Ranks:
     if len(set(names)) < len(names):
         names = [trace.name for trace in traces]
     ranks = [
-        Rank(
-            name,
-            row,
-            nbytes,
-            list(map(Oom, trace.column(FAILURES))),
-            site_changes(held[typical], own),
-        )
-        for name, row, nbytes, trace, own in zip(names, rows, earlier, traces, held, strict=True)
+        Rank(name, row, list(map(Oom, trace.column(FAILURES))), site_changes(held[typical], own))
+        for name, row, trace, own in zip(names, rows, traces, held, strict=True)
     ]
     return Ranks(ranks, ranks[typical], None if furthest == typical else ranks[furthest])
 

@@ -83,7 +83,7 @@ def named_site(trace: Trace, row: int) -> Site | None:
 def by_site(trace: Trace, rows: Ints, amounts: Ints | None = None) -> list[SiteBytes]:
     """The sum of each site's `amounts`, which are the rows' sizes unless given. Largest first."""
     table, stacked = trace.lifetimes, has_stacks(trace)
-    inherited = inherited_rows(trace) if trace.has_history else 0
+    inherited = inherited_rows(trace) if inherited_rows(trace) < len(trace) else 0
     if stacked:
         keys = [origins(trace, rows), rows < inherited]
     else:

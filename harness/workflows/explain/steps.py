@@ -12,7 +12,7 @@ from typing import Literal
 
 import numpy as np
 
-from allocators.lifetimes import Ints
+from allocators.lifetimes import Ints, Mask
 from harness.traces.columns import STACK, STEPS
 from harness.traces.trace import Trace
 from harness.workflows.explain.holders import own_frames
@@ -20,6 +20,7 @@ from harness.workflows.explain.sites import inherited_rows, origins
 
 _FEWEST_REPEATS = 3
 _MOST_ANCHORS = 32
+_FEWEST_HANDED_ON = 8
 _STEADY_RATIO = 1.5
 """Two intervals in a row are steady if neither is more than this times the other."""
 _LEAST_COVER = 0.4
@@ -125,20 +126,61 @@ def _steps_among(trace: Trace, rows: Ints, kinds: Ints, recurring: Ints, cuts: I
     shared = np.bincount(pairs // len(wanted), np.minimum(counts, wanted[pairs % len(wanted)]))
     alike = shared >= _LEAST_LIKENESS * lengths[index]
     alike[-1] |= alike[-2]  # the trace may end early in its last step
+    alike[0] |= alike[1] and 2 * shared[0] >= lengths[index]  # a first step does less, or more
     steps: Ints = cuts[alike]
-    return steps if len(steps) >= needed else cuts[:0]
+    if len(steps) < max(needed, _FEWEST_REPEATS) or _draws_down(trace, rows, steps):
+        return cuts[:0]
+    return cuts[:0] if _is_inner_loop(trace, rows, cuts, alike) else steps
+
+
+def _draws_down(trace: Trace, rows: Ints, steps: Ints) -> bool:
+    """Whether most stretches free something from before them all, as a backward pass does."""
+    table = trace.lifetimes
+    during = np.unique(np.searchsorted(table.start[rows[steps]], table.end[rows[: steps[0]]]))
+    return bool(2 * np.count_nonzero((during > 1) & (during < len(steps))) > len(steps))
+
+
+def _is_inner_loop(trace: Trace, rows: Ints, cuts: Ints, alike: Mask) -> bool:
+    """Whether the stretches come in runs, each of which works on what was made before it.
+
+    So do the layers of a backward pass, or an optimizer's loop over the gradients. Evaluation
+    between runs of steps leaves next to nothing to them. Sizes that change only from one run to
+    the next show layers too: each run is one input.
+    """
+    lengths = np.diff(cuts)
+    usual = np.median(lengths[alike[:-1]]) if alike[:-1].any() else 0
+    plain = alike[:-1] & (lengths <= _STEADY_RATIO * usual)
+    runs = np.flatnonzero(~plain[:-2] & plain[1:-1] & plain[2:])
+    if not len(runs):
+        return False
+    table, index = trace.lifetimes, int(runs[len(runs) // 2])
+    sums = np.add.reduceat(table.nbytes[rows], cuts)[:-1][plain]
+    within, changed = np.diff(np.flatnonzero(plain)) == 1, np.diff(sums) != 0
+    if len(runs) >= _FEWEST_REPEATS and changed[~within].mean() > 0.5 + changed[within].mean():
+        return True
+    previous = np.flatnonzero(plain[:index]).max(initial=-1) + 1
+    between = rows[cuts[previous] : cuts[index + 1]]
+    later = table.end[between] > table.start[rows[cuts[index + 2]]]
+    return bool(np.count_nonzero(later) >= max(_FEWEST_HANDED_ON, usual / 8))
 
 
 def _piles_up(trace: Trace, rows: Ints, time: int | None) -> bool:
     """Whether most of a stretch outlives the next one, as the layers of a forward pass do."""
-    return time is not None and 2 * np.count_nonzero(trace.lifetimes.end[rows] > time) > len(rows)
+    if time is None:
+        return False
+    return bool(2 * np.count_nonzero(trace.lifetimes.end[rows] > time) > len(rows))
 
 
 def _is_layer(trace: Trace, rows: Ints) -> bool:
-    """Whether the whole stretch lies within one call made by a model's `forward`."""
+    """Whether the whole stretch lies within one call made by a model's `forward`.
+
+    A stretch with no Python at all, in a program that has some, is part of a backward pass.
+    """
     codes, stacks = trace.column(STACK)
+    if any(stacks) and not any(stacks[code] for code in np.unique(codes[rows]).tolist()):
+        return True
     chains = [own_frames(stacks[code])[::-1] for code in np.unique(codes[rows]).tolist()]
-    for frames in zip(*(chain[:-1] for chain in chains), strict=False):
+    for frames in zip(*(chain[:-1] for chain in chains if chain), strict=False):
         if len(set(frames)) > 1:
             break
         if frames[0].function == "forward":

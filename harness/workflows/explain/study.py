@@ -9,7 +9,6 @@ from harness.engine.heap import Heap
 from harness.engine.job import Job
 from harness.engine.metrics import peak_event
 from harness.engine.result import Result
-from harness.traces.columns import EARLIER
 from harness.traces.trace import Trace
 from harness.workflows.bench import Bench
 from harness.workflows.explain.failures import Oom, recorded_failures
@@ -35,10 +34,6 @@ class Study:
     unused: Unused | None
     """Where the replay stopped, or else where the most is live while the heap is at its peak."""
 
-    @property
-    def earlier_bytes(self) -> int:
-        return sum(each.nbytes for each in self.trace.column(EARLIER))
-
 
 def study(trace: Trace, spec: Spec, bench: Bench) -> Study:
     bench.doing(f"replaying {trace.name}")
@@ -52,6 +47,8 @@ def study(trace: Trace, spec: Spec, bench: Bench) -> Study:
     bench.doing("looking for steps and leaks")
     steps = find_steps(trace) if trace.has_history and not trace.is_model else None
     leaks = find_leaks(trace, steps) if steps else []
+    if leaks:  # a leak takes over old blocks, so new ones are reserved for the blameless
+        findings = [finding for finding in findings if finding.topic != "growth"]
     failures = recorded_failures(replayed, row, bench)
     return Study(trace, row, capacity, failures, holders(trace), steps, leaks, findings, unused)
 

@@ -27,6 +27,7 @@ class Stranded(NamedTuple):
     """The part of it that is in blocks with no tenant."""
     denied: str
     """The stream that it cannot serve."""
+    denied_is_private: bool
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,10 @@ def stream_name(trace: Trace, number: int) -> str:
     return f"stream {number}"
 
 
+def private_pools(trace: Trace) -> list[int]:
+    return [each.number for each in trace.column(STREAM_NAMES) if each.pool]
+
+
 def streams_of(trace: Trace, rows: Ints) -> Ints:
     table = trace.lifetimes
     return np.array([form.stream for form in table.forms], np.int64)[table.form[rows]]
@@ -96,7 +101,7 @@ def stranded(heap: Heap, event: int, asking: int) -> list[Stranded]:
     """Largest first. Nothing, if the policy lets streams share blocks."""
     trace, sizes = heap.trace, heap.blocks.nbytes
     segments = trace.recording.heap if trace.recording else ()
-    if len({each.stream for each in (*trace.lifetimes.forms, *segments)} | {asking}) < 2:
+    if len({asking, *(f.stream for f in trace.lifetimes.forms), *(s.stream for s in segments)}) < 2:
         return []
     owner = np.full(len(sizes), _UNKNOWN)
     if sizes[: len(segments)].tolist() == [each.nbytes for each in segments]:
@@ -109,7 +114,7 @@ def stranded(heap: Heap, event: int, asking: int) -> list[Stranded]:
 
     held, idle, live = heap.blocks.held_after(event), heap.idle(event), heap.live_rows(event)
     users, least = streams_of(trace, live), _LEAST_SHARE * sizes[held].sum()
-    private = {each.number for each in trace.column(STREAM_NAMES) if each.pool}
+    private = private_pools(trace)
     found = []
     for stream in np.unique(owner[held]).tolist():
         unused = int(sizes[held[owner[held] == stream]].sum())
@@ -117,18 +122,21 @@ def stranded(heap: Heap, event: int, asking: int) -> list[Stranded]:
         cached = int(sizes[idle[owner[idle] == stream]].sum())
         if stream not in (asking, _UNKNOWN) and unused > least:
             name, denied = stream_name(trace, stream), stream_name(trace, asking)
-            found.append(Stranded(stream, name, stream in private, unused, cached, denied))
+            found.append(
+                Stranded(stream, name, stream in private, unused, cached, denied, asking in private)
+            )
     return sorted(found, key=lambda each: -each.unused_bytes)
 
 
 def asking_stream(heap: Heap, event: int) -> int:
-    """The stream of the event's request, or for an inherited heap the one with the most live."""
+    """The stream of the event's request, or else the ordinary stream with the most live."""
     trace = heap.trace
     made_now = (heap.blocks.made == event).any() and event > 0
     row = trace.events.allocated(np.array([event]))
-    if row[0] >= 0 and trace.has_history and (made_now or heap.log.stop):
+    if row[0] >= 0 and (made_now or heap.log.stop):
         return int(streams_of(trace, row)[0])
     rows = trace.live_after(event)
+    rows = rows[~np.isin(streams_of(trace, rows), private_pools(trace))]
     streams, index = np.unique(streams_of(trace, rows), return_inverse=True)
     if not len(streams):
         return 0
