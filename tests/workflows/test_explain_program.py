@@ -1,5 +1,7 @@
 """What `explain` and `diff` say about the program: its lines, failures, streams and ranks."""
 
+import pickle
+
 import pytest
 
 from allocators.lifetimes import Form
@@ -34,7 +36,7 @@ def failing(asked, free):
     torch = Torch()
     torch.free(torch.alloc(800 * MIB))
     torch.alloc(20 * MIB)
-    snapshot = torch.snapshot()
+    snapshot = pickle.loads(torch.snapshot())
     history = snapshot["device_traces"][0]
     history[-1]["frames"] = frames(5)
     failure = {"action": "oom", "size": asked * MIB, "device_free": free * MIB}
@@ -95,7 +97,7 @@ def test_a_failure_that_the_replay_does_not_have_recommends_no_setting():
 
 
 def test_a_snapshot_with_no_history_is_explained_from_its_segments(cli, write):
-    snapshot = {"segments": failing(800, 200)["segments"]}
+    snapshot = pickle.dumps({"segments": failing(800, 200)["segments"]})
 
     run = cli("explain", write("s.pickle", snapshot), "--format", "json")
 

@@ -17,7 +17,7 @@ from harness.workflows.explain.unused import stream_name, streams_of
 from harness.workflows.wording import who_grew
 
 
-class Site(NamedTuple):
+class GrownSite(NamedTuple):
     """Growth at one call site: in bytes live at the live peak, and in blocks reserved for it."""
 
     site: str
@@ -29,7 +29,7 @@ class Site(NamedTuple):
 class Difference:
     sentences: list[str]
     figures: dict[str, Any]
-    sites: list[Site]
+    sites: list[GrownSite]
 
 
 def contrast(before: Result, after: Result) -> Difference:
@@ -143,7 +143,7 @@ def _but_for_streams(trace: Trace, rows: Ints) -> bytes:
     return np.array(forms, np.int64)[trace.lifetimes.form[rows]].tobytes()
 
 
-def _sites(old: Heap, new: Heap) -> list[Site]:
+def _sites(old: Heap, new: Heap) -> list[GrownSite]:
     """Largest growth first."""
     live: Counter[str] = Counter()
     reserved: Counter[str] = Counter()
@@ -156,7 +156,7 @@ def _sites(old: Heap, new: Heap) -> list[Site]:
             heap.causes(held).tolist(), heap.blocks.nbytes[held].tolist(), strict=True
         ):
             reserved[heap.site(row)] += sign * nbytes
-    sites = [Site(site, live[site], reserved[site]) for site in {**live, **reserved}]
+    sites = [GrownSite(site, live[site], reserved[site]) for site in {**live, **reserved}]
     return sorted(
         (s for s in sites if any(s[1:])), key=lambda s: (-max(s[1:]), -min(s[1:]), s.site)
     )

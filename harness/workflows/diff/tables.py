@@ -6,7 +6,7 @@ from harness.report import cells
 from harness.report.cells import Cell
 from harness.report.document import Table, Tone
 from harness.report.text import plural
-from harness.workflows.diff.difference import Site
+from harness.workflows.diff.difference import GrownSite
 from harness.workflows.explain.sites import SiteChange
 
 _MOST_ROWS = 10
@@ -30,7 +30,7 @@ def live_table(changes: Sequence[SiteChange], before_bytes: int, after_bytes: in
     return _totalled(("line", "before", "after", "change"), rows, total)
 
 
-def reserved_table(sites: Sequence[Site], growth_bytes: int) -> Table:
+def reserved_table(sites: Sequence[GrownSite], growth_bytes: int) -> Table:
     moved = [
         (each.site, each.reserved_growth_bytes) for each in sites if each.reserved_growth_bytes
     ]

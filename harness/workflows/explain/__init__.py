@@ -10,7 +10,7 @@ from harness.traces.trace import Trace
 from harness.workflows.bench import Bench, Options
 from harness.workflows.explain.explanation import Explanation
 from harness.workflows.explain.ranks import Ranks, side_by_side
-from harness.workflows.explain.study import study
+from harness.workflows.explain.study import examine
 from harness.workflows.explain.usual import usual_policy
 
 
@@ -27,7 +27,7 @@ def explain(
         spec = usual_policy(*traces) if allocator is None else Spec.parse(allocator)
         if len(traces) > 1:
             return side_by_side(traces, spec, bench)._reported(bench.report)
-        found = study(traces[0], spec, bench)
+        found = examine(traces[0], spec, bench)
     return Explanation(found)._reported(bench.report)
 
 

@@ -60,14 +60,29 @@ def find_leaks(trace: Trace, steps: Steps) -> list[Leak]:
     many = counts >= _FEWEST_REGULAR
 
     found: defaultdict[Site, list[_Growth]] = defaultdict(list)
+    swollen: list[tuple[Site, _Growth]] = []
     for first, count in zip(firsts[many].tolist(), counts[many].tolist(), strict=True):
         own = rows[order[first : first + count]]
         lives = made[own], gone[own], table.nbytes[own], last
-        if growth := _accumulation(*lives) or _swelling(*lives):
+        piled = _accumulation(*lives)
+        if growth := piled or _swelling(*lives):
             site = named_site(trace, int(own[0])) or _unnamed(trace, own[gone[own] == last])
+            if piled:
+                found[site].append(growth)
+            else:
+                swollen.append((site, growth))
+    # Where all of a step grows with its input, what it hands to the next grows too.
+    if swollen and 2 * sum(each.rate for _, each in swollen) >= _least_rise(trace, made, last):
+        for site, growth in swollen:
             found[site].append(growth)
     leaks = [_together(site, growths) for site, growths in found.items()]
     return sorted(leaks, key=lambda leak: (-leak.rate, str(leak.site)))
+
+
+def _least_rise(trace: Trace, made: Ints, last: int) -> int:
+    """The least by which any of the later steps asks for more bytes than the one before."""
+    asked = np.bincount(made + 1, trace.lifetimes.nbytes, last + 2)[1:-1]
+    return int(np.diff(asked)[-max(last // 2, 2) :].min())
 
 
 def _unnamed(trace: Trace, rows: Ints) -> Site:

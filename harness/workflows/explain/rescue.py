@@ -24,7 +24,7 @@ LONG_EVENTS = 200_000
 """A longer history is replayed through the likeliest settings only."""
 
 
-class Trial(NamedTuple):
+class SettingTried(NamedTuple):
     allocator: str
     setting: str
     """As PyTorch spells it, with the options that the recording had."""
@@ -37,13 +37,13 @@ class Rescue:
     capacity_bytes: int
     reproduced: bool
     """Whether the recorded settings fail in the replay too. If not, no other is tried."""
-    trials: list[Trial]
+    trials: list[SettingTried]
     abridged: bool
     warm: bool
     """Whether the history begins with a heap that other settings would not have made."""
 
     @property
-    def survivors(self) -> list[Trial]:
+    def survivors(self) -> list[SettingTried]:
         return [trial for trial in self.trials if trial.survived]
 
     def to_dict(self) -> dict[str, Any]:
@@ -76,7 +76,7 @@ def rescue(trace: Trace, failure: Failure, bench: Bench) -> Rescue:
     for option in _LIKELIEST if abridged else _LIKELIEST + _OTHERS:
         conf = torch_conf(spec := Spec.parse(f"torch-caching:{option}"), [attempt])
         if conf and usual and conf.options != usual.options:
-            trials.append(Trial(spec.typed, conf.value, conf.line, survives(spec)))
+            trials.append(SettingTried(spec.typed, conf.value, conf.line, survives(spec)))
     return Rescue(capacity, True, trials, abridged, warm)
 
 

@@ -44,7 +44,11 @@ def find_steps(trace: Trace) -> Steps:
         return Steps(np.unique([mark.time for mark in marks]), "marks")
     table = trace.lifetimes
     rows = table.allocation_order[inherited_rows(trace) :]
-    rows = rows[table.freed[rows] & (table.end[rows] <= table.start.max(initial=0))]
+    rows = rows[table.freed[rows]]
+    passing = table.end[rows] <= table.start.max(initial=0)
+    if passing.any():  # the last step frees its own after the last request
+        passing[np.flatnonzero(passing)[-1] :] = True
+    rows = rows[passing]
     if len(rows) >= _FEWEST_REPEATS:
         for kinds, finer in _kinds(trace, rows):
             recurring = _recurring(kinds)

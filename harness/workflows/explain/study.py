@@ -35,7 +35,7 @@ class Study:
     """Where the replay stopped, or else where the most is live while the heap is at its peak."""
 
 
-def study(trace: Trace, spec: Spec, bench: Bench) -> Study:
+def examine(trace: Trace, spec: Spec, bench: Bench) -> Study:
     bench.doing(f"replaying {trace.name}")
     as_it_lies = not trace.has_history and spec.target == RECORDED.target
     replayed = replace(trace, has_history=True) if as_it_lies else trace
