@@ -88,14 +88,14 @@ class Heap:
         """After each event, the bytes of occupied blocks that nobody asked for."""
         rows, blocks = self.tenancies
         times = np.append(self.born[rows], self.died[rows])
-        change = np.repeat([1, -1], len(rows))
-        order = np.lexsort((times, np.tile(blocks, 2)))
+        order = np.argsort(np.tile(blocks, 2) * (len(self.trace.events) + 1) + times)
+        change = np.where(order < len(rows), np.int8(1), np.int8(-1))
         # Each block's changes sum to zero, so one running count serves them all.
-        change, tenants = change[order], np.cumsum(change[order])
-        turns = np.where(change > 0, tenants == 1, tenants == 0)
+        turns = np.cumsum(change) == (change > 0)
+        order, change = order[turns], change[turns]
         steps = np.zeros(len(self.trace.events) + 1, np.int64)
-        sizes = self.blocks.nbytes[np.tile(blocks, 2)[order]]
-        np.add.at(steps, times[order][turns], (change * sizes)[turns])
+        sizes = self.blocks.nbytes[blocks[order % max(len(rows), 1)]]
+        np.add.at(steps, times[order], change * sizes)
         stranded: Ints = np.cumsum(steps)[:-1] - self.trace.live_bytes()
         return stranded[: self.events]
 

@@ -71,6 +71,15 @@ def test_a_cache_that_fills_ever_more_rarely_is_no_leak():
     assert rates(loop(40, lambda program, step: step in misses and program.alloc(50, 64))) == {}
 
 
+def test_a_line_that_allocates_several_times_in_a_row_makes_one_step():
+    program = Program()
+    for _ in range(6):
+        program.free(*[program.alloc(10, 100) for _ in range(5)])
+        program.alloc(50, 64)
+
+    assert rates(program.build()) == {"train.py:50 in step": 64}
+
+
 def test_the_layers_of_one_step_are_not_steps():
     program = Program(stacks=False)
     activations = [program.alloc(10, 100) for _ in range(20)]

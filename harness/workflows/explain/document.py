@@ -177,7 +177,7 @@ def _holders(study: Study) -> Iterator[Part]:
         text = f"The snapshot has no history. When it was dumped, {size(peak)} was live."
     if study.trace.earlier_bytes:
         text += (
-            f" Another {size(study.trace.earlier_bytes)} was live before the recording began, and has "
+            f" Another {size(trace.earlier_bytes)} was live before the recording began, and has "
             f"no lines: {size(peak + study.trace.earlier_bytes)} in all."
         )
     if not stacked and not trace.is_model:

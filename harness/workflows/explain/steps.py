@@ -2,8 +2,8 @@
 
 Only *passing* requests, those freed while the program still runs, are looked at, so neither the
 set-up nor a leak disturbs the pattern. A kind of request that comes at steady intervals is an
-*anchor*, and cuts them into stretches. The commonest anchor whose typical stretch is a whole turn
-of the program's loop marks the steps. The cost is a few sorts of the rows.
+*anchor*, and cuts them into stretches. The anchor that gives the most whole turns of the program's
+loop marks the steps. The cost is a few sorts of the rows.
 """
 
 from collections.abc import Iterator
@@ -25,6 +25,8 @@ _STEADY_RATIO = 1.5
 """Two intervals in a row are steady if neither is more than this times the other."""
 _LEAST_COVER = 0.4
 """The share of the passing requests that steps must account for. The rest may be evaluation."""
+_LEAST_BALANCED = 0.6
+"""The share of the stretches that must free at least half as many requests as they make."""
 _LEAST_LIKENESS = 0.8
 """The share of the typical step's requests that a stretch must have to be a step."""
 
@@ -51,11 +53,12 @@ def find_steps(trace: Trace) -> Steps:
     rows = rows[passing]
     if len(rows) >= _FEWEST_REPEATS:
         for kinds, finer in _kinds(trace, rows):
-            recurring = _recurring(kinds)
+            recurring, best = _recurring(kinds), rows[:0]
             for cuts in _anchors([kinds, *finer]):
-                starts = _steps_among(trace, rows, kinds, recurring, cuts)
-                if len(starts) >= _FEWEST_REPEATS:
-                    return Steps(table.start[rows[starts]], "repetition")
+                if len(cuts) > len(best):
+                    best = max(best, _steps_among(trace, rows, kinds, recurring, cuts), key=len)
+            if len(best):
+                return Steps(table.start[rows[best]], "repetition")
     return Steps(np.zeros(0, np.int64), None)
 
 
@@ -66,16 +69,26 @@ def _numbered(values: Ints) -> Ints:
 def _kinds(trace: Trace, rows: Ints) -> Iterator[tuple[Ints, list[Ints]]]:
     """Ways to tell requests apart, best first, each with finer ways that may give an anchor.
 
-    For how many events a request lives stays the same when sizes vary from step to step.
+    For how many events a request lives, and whether it follows a free, stay the same when sizes
+    vary from step to step.
     """
     born, died = trace.spans
     names, sizes = _numbered(origins(trace, rows)), _numbered(trace.lifetimes.nbytes[rows])
     lives = died[rows] - born[rows]
+    follows = np.diff(_frees_before(trace, rows, np.arange(len(rows))), prepend=-1) > 0
+    kinds = names if names.any() else sizes
+    finer = [kinds * len(trace.events) + lives, 2 * kinds + follows]
     if names.any():
-        yield names, [names * len(rows) + sizes, names * len(trace.events) + lives]
+        yield names, [names * len(rows) + sizes, *finer]
     else:
-        yield sizes, [sizes * len(trace.events) + lives]
+        yield sizes, finer
         yield _numbered(lives), []
+
+
+def _frees_before(trace: Trace, rows: Ints, places: Ints) -> Ints:
+    """How many of the rows have been freed when each of those at `places` is made."""
+    born, died = trace.spans
+    return np.searchsorted(np.sort(died[rows]), born[rows[places]])
 
 
 def _recurring(kinds: Ints) -> Ints:
@@ -123,6 +136,7 @@ def _steps_among(trace: Trace, rows: Ints, kinds: Ints, recurring: Ints, cuts: I
         or 2 * np.count_nonzero(wanted[recurring]) <= len(recurring)
         or _piles_up(trace, rows[typical], following)
         or _is_layer(trace, rows[typical])
+        or np.mean(2 * np.diff(_frees_before(trace, rows, cuts)) >= lengths) < _LEAST_BALANCED
     ):
         return cuts[:0]
     stretch = np.repeat(np.arange(len(cuts)), np.diff(cuts, append=len(rows)))
