@@ -139,12 +139,15 @@ def _steps_among(trace: Trace, rows: Ints, kinds: Ints, recurring: Ints, cuts: I
         or np.mean(2 * np.diff(_frees_before(trace, rows, cuts)) >= lengths) < _LEAST_BALANCED
     ):
         return cuts[:0]
+    if following is not None:  # what is held for longer does not pass in the last steps
+        brief = trace.lifetimes.end[rows[typical]] <= following
+        wanted = np.bincount(kinds[typical][brief], minlength=len(wanted))
     stretch = np.repeat(np.arange(len(cuts)), np.diff(cuts, append=len(rows)))
     pairs, counts = np.unique(stretch * len(wanted) + kinds[cuts[0] :], return_counts=True)
     shared = np.bincount(pairs // len(wanted), np.minimum(counts, wanted[pairs % len(wanted)]))
-    alike = shared >= _LEAST_LIKENESS * lengths[index]
+    alike = shared >= _LEAST_LIKENESS * wanted.sum()
     alike[-1] |= alike[-2]  # the trace may end early in its last step
-    alike[0] |= alike[1] and 2 * shared[0] >= lengths[index]  # a first step does less, or more
+    alike[0] |= alike[1] and 2 * shared[0] >= wanted.sum()  # a first step does less, or more
     steps: Ints = cuts[alike]
     if len(steps) < max(needed, _FEWEST_REPEATS) or _draws_down(trace, rows, steps):
         return cuts[:0]
