@@ -51,6 +51,22 @@ def find(result: Result, capacity: int | None) -> list[Finding]:
     return findings
 
 
+def at_rest(result: Result) -> list[Finding]:
+    """For a snapshot with no history: its segments as they lie once every block is in place."""
+    heap = Heap(result)
+    event, live = heap.events - 1, result.peak_live_bytes
+    held = heap.blocks.held_after(event)
+    reserved = int(heap.blocks.nbytes[held].sum())
+    cached = int(heap.blocks.nbytes[heap.idle(event)].sum())
+    sentence = (
+        f"Of the {size(reserved)} reserved, {size(live)} is live, {size(cached)} is cached in idle "
+        f"segments, and {size(reserved - live - cached)} is unused in occupied ones."
+    )
+    figures = {"event": event, "live_bytes": live, "reserved_bytes": reserved}
+    split = Finding("segments", sentence, {**figures, "cached_bytes": cached})
+    return [split, *_pinned(heap, event, "There")]
+
+
 def _from_outside(result: Result) -> Iterator[Finding]:
     """For an allocator whose blocks and placements are not seen."""
     figures = {f"{part}_bytes": getattr(result, f"{part}_bytes") for part in _PARTS}
@@ -219,16 +235,20 @@ def _out_of_memory(heap: Heap, result: Result, capacity: int | None) -> Iterator
     live = int(trace.lifetimes.nbytes[heap.live_rows(event)].sum())
     reserved = int(heap.blocks.nbytes[heap.blocks.held_after(event)].sum())
     hole, idle = heap.largest_hole(event), int(heap.blocks.nbytes[heap.idle(event)].sum())
-    if capacity is not None and live + wanted > capacity:
-        why = f"The program itself needs {size(live + wanted)}, so no policy could have served it."
+    earlier = trace.earlier_bytes
+    needed = earlier + live + wanted
+    if capacity is not None and needed > capacity:
+        why = f"The program itself needs {size(needed)}, so no policy could have served it."
     elif hole >= wanted:
         why = f"A free run of {size(hole)} would hold it, but the policy's rule does not offer it."
     else:
         why = (
             f"{size(reserved - live)} of that is unused, and its longest free run is {size(hole)}."
         )
-    if capacity is not None and live + wanted <= capacity:
-        why += f" The capacity leaves {size(capacity - reserved)} for a new block."
+    if capacity is not None and needed <= capacity:
+        why += f" The capacity leaves {size(capacity - earlier - reserved)} for a new block."
+    if earlier:
+        why = f"Another {size(earlier)} was live before the recording began. {why}"
     if idle:
         why += f" The policy did not release its {size(idle)} of idle blocks."
     limit = "" if capacity is None else f" of a capacity of {size(capacity)}"
