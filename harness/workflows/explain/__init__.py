@@ -4,7 +4,7 @@ import os
 from typing import Unpack
 
 from allocators.specs.spec import Spec, SpecLike
-from harness.formats.source import Reading
+from harness.formats.source import ReadOptions
 from harness.loading import TraceLike, load_all
 from harness.traces.trace import Trace
 from harness.workflows.bench import Bench, Options
@@ -34,6 +34,6 @@ def explain(
 def _read(source: TraceLike, bench: Bench) -> list[Trace]:
     traces = [source]
     if isinstance(source, str | os.PathLike) and os.path.isdir(os.path.expanduser(source)):  # noqa: PTH111, PTH112
-        reading = Reading(failed_device=True, progress=bench.doing)
+        reading = ReadOptions(failed_device=True, progress=bench.doing)
         traces = list(load_all([source], bench.conditions.dims, reading=reading))
     return [bench.trace(each, failed_device=True) for each in traces]
