@@ -65,7 +65,8 @@ def test_every_command_outlives_the_policy_and_names_the_cause(repo, cli, how, w
     expect(3, "nightly", "--machine", "lab", "--last", 1)
     expect(1, "cases", "case.toml")
     expect(2, "shrink", TRACE, "--good", "naive", "--bad", SPEC, "-o", "gap.csv")
-    expect(0, "shrink", TRACE, "--bad", SPEC, "--outcome", "error", "-o", "crash.csv")
+    status = 2 if when == "import" else 0  # no allocation is to blame for an import
+    expect(status, "shrink", TRACE, "--bad", SPEC, "--outcome", "error", "-o", "crash.csv")
     expect(2, "bisect", good, last, TRACE, "-a", SPEC)
     found = expect(0, "bisect", good, bad, TRACE, "-a", SPEC, "--format", "json")
     if when == "import":
@@ -76,5 +77,8 @@ def test_every_command_outlives_the_policy_and_names_the_cause(repo, cli, how, w
 
     assert json.loads(found.out)["skipped"] == [middle]
     assert [Path(name).exists() for name in ("gap.csv", "results/baseline.json")] == [False, False]
-    assert Path("crash.csv").read_text().count("alloc,") == 1
+    if when == "import":
+        assert not Path("crash.csv").exists()
+    else:
+        assert Path("crash.csv").read_text().count("alloc,") == 1
     assert seen | WITHOUT_A_POLICY | {"list"} == set(COMMANDS)

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import textwrap
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -169,11 +170,19 @@ def test_nothing_is_written_if_the_problem_is_gone_when_read_back(write):
 
 
 def test_the_written_test_outlives_the_crash_that_it_keeps(cli, write):
+    dies = """
+        import os
+        from allocators.online.naive import Naive
+
+        class P(Naive):
+            def alloc(self, request):
+                os._exit(0)
+    """
     cli(
         "shrink",
         "flat_mlp_b1_fp32",
         "--bad",
-        write("dies.py", "import os; os._exit(0)") + "::P",
+        write("dies.py", textwrap.dedent(dies)) + "::P",
         "--outcome",
         "error",
         "-o",

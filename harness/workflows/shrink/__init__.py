@@ -120,6 +120,8 @@ def shrink(
         whole = _without_recording(whole, conditions)
         first = _measure(whole, problem, conditions, executor)
         problem = problem.settled(first)
+        if problem.outcome == "error":
+            _require_a_trace_at_fault(whole, problem, conditions, executor)
         if problem.outcome in (None, "oom") and not all(row.exact for row in first.rows):
             log.warning(
                 "a real malloc is measured, not exact, so the result may not always show it"
@@ -148,6 +150,18 @@ def _without_recording(trace: Trace, conditions: Conditions) -> Trace:
     if trace.recording and trace.recording.settings:
         log.warning("shrinking starts without the recorded settings; put them in the specs")
     return trace.take(np.arange(len(trace)))
+
+
+def _require_a_trace_at_fault(
+    whole: Trace, problem: Problem, conditions: Conditions, executor: Executor
+) -> None:
+    """A policy that does not compile, load or start would be blamed on an innocent allocation."""
+    bad = _measure(whole.take(np.arange(0)), problem, conditions, executor).rows[0]
+    if bad.outcome == "error" and bad.detail.crash == problem.crash:
+        raise InputError(
+            f"there is nothing to shrink, since {problem.bad} fails with no allocations at all: "
+            f"{bad.message}"
+        )
 
 
 def _measure(
