@@ -1,4 +1,4 @@
-"""Compiles a C or C++ file on demand, and again when it or anything that it includes changes."""
+"""Compiles a C or C++ file on demand, and again when it or anything that it is made of changes."""
 
 import functools
 import hashlib
@@ -20,6 +20,7 @@ from allocators.native import INCLUDE_DIR
 
 SHARED = ("-shared", "-fPIC")
 _KEPT_SECONDS = 30 * 86_400
+_SOURCE = re.compile(r"[^-].*\.(?:c|cc|cpp|cxx|c\+\+|C|S)")
 _SEARCH_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
 
 
@@ -42,7 +43,7 @@ _CXX = _Language("C++", "CXX", ("c++", "g++", "clang++"), "CXXFLAGS", ("-std=gnu
 class Built(NamedTuple):
     path: Path
     sources: Sequence[Path]
-    """The file, and all that it includes."""
+    """The file, all that it includes, and the files that the user's flags bring in."""
 
 
 def has_c_compiler() -> bool:
@@ -69,7 +70,7 @@ def build(source: Path, flags: Sequence[str] = SHARED, ours: bool = False) -> Bu
         *map(os.getenv, _SEARCH_PATHS),
     ]
     folder = _cache() / _digest(json.dumps(identity).encode())
-    return _cached(folder) or _compile(command, source, folder)
+    return _cached(folder) or _compile(command, source, folder, flagged=bool(place))
 
 
 def _words(*variables: str) -> list[str]:
@@ -123,37 +124,56 @@ def _cached(folder: Path) -> Built | None:
     return None
 
 
-def _compile(command: Sequence[str], source: Path, folder: Path) -> Built:
+def _compile(command: Sequence[str], source: Path, folder: Path, flagged: bool) -> Built:
+    """The user's flags, if it is `flagged` with any, may name more sources, objects or archives."""
     _forget_old(folder.parent)
     folder.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         product, rule, listing = (Path(scratch, name) for name in ("product", "rule", "listing"))
         started = source.read_bytes()
-        done = subprocess.run(
-            [*command, "-MD", "-MT", "product", "-MF", rule, "-o", product],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            env={**os.environ, "LC_ALL": "C"},
-            encoding="utf-8",
-            errors="replace",
-        )
-        if done.returncode or not product.exists():
-            raise CompileFailed(
-                f"{source.name} does not compile: {_first_error(done.stdout, source)}"
-            )
+        listed = ["-MD", "-MT", "product", "-MF", str(rule), *(["-Wl,-t"] if flagged else [])]
+        linked = _run([*command, *listed, "-o", str(product)], source, product)
         if source.read_bytes() != started:  # edited meanwhile, so the product is of neither text
-            return _compile(command, source, folder)
-        sources = _prerequisites(os.fsdecode(rule.read_bytes()))
+            return _compile(command, source, folder, flagged)
+        if sum(1 for word in command if _SOURCE.fullmatch(word)) > 1:
+            # Each source's rule has overwritten the one before.
+            sources = _prerequisites(_run([*command, "-w", "-M", "-MT", "product"], source))
+        else:
+            sources = _prerequisites(os.fsdecode(rule.read_bytes()))
+        sources = list(dict.fromkeys([*sources, *_other_inputs(command, linked)]))
         path = product.replace(_product(folder, sources))
         listing.write_text(json.dumps([str(each) for each in sources]))
         listing.replace(folder / "sources.json")
     return Built(path, sources)
 
 
-def _prerequisites(rule: str) -> list[Path]:
-    """From a rule for make, in which a space or # in a name has a backslash and $ is doubled."""
-    names = re.findall(r"(?:\\[ #]|\S)+", rule.partition(":")[2].replace("\\\n", " "))
+def _run(command: Sequence[str], source: Path, product: Path | None = None) -> str:
+    """Returns what the compiler printed, without its diagnostics."""
+    done = subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, env={**os.environ, "LC_ALL": "C"}
+    )
+    if done.returncode or (product and not product.exists()):
+        output = (done.stderr + done.stdout).decode(errors="replace")
+        raise CompileFailed(f"{source.name} does not compile: {_first_error(output, source)}")
+    return os.fsdecode(done.stdout)
+
+
+def _other_inputs(command: Sequence[str], linked: str) -> list[Path]:
+    """Files of flags, and what the linker listed: a path, `archive(member)` or `(archive)member`.
+
+    A shared library is left out, since it is read when the policy is loaded.
+    """
+    names = [word[1:] for word in command if word.startswith("@")]
+    for line in linked.splitlines():
+        names += [line, line.rpartition("(")[0], line[1:].rpartition(")")[0]]
+    static = (name for name in names if not re.search(r"\.(so(\.\d+)*|dylib)$", name))
+    return [Path(name).absolute() for name in filter(os.path.isfile, static)]
+
+
+def _prerequisites(rules: str) -> list[Path]:
+    """From rules for make, in which a space or # in a name has a backslash and $ is doubled."""
+    needed = re.findall(r"^[^:\n]*:(.*)", rules.replace("\\\n", " "), re.MULTILINE)
+    names = re.findall(r"(?:\\[ #]|\S)+", " ".join(needed))
     return [Path(re.sub(r"\\([ #])", r"\1", name).replace("$$", "$")).absolute() for name in names]
 
 
