@@ -56,10 +56,21 @@ def home(spec: Spec) -> Spec:
         return spec
     target = BUILT_IN.get(spec.name) or registered().get(spec.name)
     if target is None:
-        name = spec.name
-        remedy = f"write {name}::Class" if name.endswith(".py") else suggest(name, registered())
-        raise InputError(f"unknown policy {name!r}; {remedy}")
+        remedy = _remedy_for_file(spec.name) or suggest(spec.name, registered())
+        raise InputError(f"unknown policy {spec.name!r}; {remedy}")
     return Spec.parse(target)
+
+
+def _remedy_for_file(name: str) -> str | None:
+    if name.endswith(".py"):
+        return f"write {name}::Class"
+    if name.endswith(".rs"):
+        return "build it with `rustc -O --crate-type cdylib`, and name the shared library"
+    if name.endswith((".a", ".o")):
+        return "link it into a shared library, and name that"
+    if name.endswith((".h", ".hh", ".hpp", ".hxx")):
+        return "name a .c or .cc file that includes it and defines allocbench_policy"
+    return None
 
 
 @contextmanager

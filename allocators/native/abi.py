@@ -4,6 +4,7 @@ import ctypes
 import enum
 from collections.abc import Hashable
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_uint32, c_uint64, c_void_p
+from pathlib import Path
 from typing import Generic, TypeVar
 
 from allocators.api import Image, Request
@@ -84,7 +85,11 @@ class AbPolicy(ctypes.Structure):
 
 
 def cannot_load(reason: str) -> str:
-    return f"the library does not load: {reason}"
+    path, undefined, symbol = reason.rpartition(": undefined symbol: ")
+    if undefined and not Path(path).suffix:  # a product in our cache
+        reason = f"undefined symbol: {symbol}"
+    remedy = "; link what defines it, with LDLIBS if allocbench compiles the policy"
+    return f"the library does not load: {reason}{remedy if undefined else ''}"
 
 
 LACKS_SYMBOL = (

@@ -110,6 +110,20 @@ def test_a_missing_file_or_value_is_bad_input():
         replay(TRACE, f"{FAULTY}:fault")
 
 
+@pytest.mark.parametrize(
+    ("file", "remedy"), [("p.rs", "cdylib"), ("libp.a", "shared library"), ("p.hpp", "includes it")]
+)
+def test_a_file_that_is_not_yet_a_policy_gets_its_next_step(file, remedy):
+    with pytest.raises(InputError, match=remedy):
+        replay(TRACE, file)
+
+
+def test_an_undefined_symbol_is_named_without_our_cache(write):
+    spec = write("needy.c", "int f(void); int g(void) { return f(); }")
+
+    assert "does not load: undefined symbol: f; link what defines it" in message(spec)
+
+
 def padded(write, folder, padding):
     write(f"{folder}/in c/pad.h", f"#define PAD {padding}\n")
     source = FAULTY.read_text().replace(
@@ -128,6 +142,22 @@ def test_an_edited_header_is_seen_whatever_its_time(write):
     os.utime(header, ns=(stamp, stamp))
 
     assert replay(TRACE, spec).peak_reserved_bytes == 30
+
+
+@pytest.mark.parametrize("linked", ["pad.c", "pad.o", "'my lib/libpad.a'", "-L'my lib' -lpad"])
+def test_an_edit_to_anything_that_is_linked_is_seen(write, monkeypatch, linked):
+    monkeypatch.setenv("LDLIBS", linked)
+    spec = padded(write, "p", "(pad() + 0)\nint pad(void);")
+    Path("my lib").mkdir()
+
+    def peak_with(pad):
+        write("pad.c", f"int pad(void) {{ return {pad}; }}")
+        subprocess.run("cc -fPIC -c pad.c && ar rc 'my lib/libpad.a' pad.o", shell=True, check=True)
+        return replay(TRACE, spec).peak_reserved_bytes
+
+    assert [peak_with(1), peak_with(2)] == [27, 30]
+    padded(write, "p", "(pad() + 1)\nint pad(void);")
+    assert peak_with(2) == 33
 
 
 def test_two_builds_of_one_name_stay_apart(write, device):
@@ -155,6 +185,12 @@ def test_shrink_reduces_a_fault_to_a_few_events(fault, outcome):
     shrunk = shrink("distilbert_infer_growing", f"{FAULTY}:fault={fault}", outcome=outcome)
 
     assert len(shrunk.trace) == 3
+
+
+def test_shrink_blames_no_allocation_for_a_policy_that_does_not_start(write):
+    for spec in (write("bad.c", "int x = ;"), write("bare.c", "int x;"), f"{FAULTY}:fault=create"):
+        with pytest.raises(InputError, match="fails with no allocations at all"):
+            shrink(TRACE, spec, outcome="error")
 
 
 @pytest.mark.parametrize(
