@@ -11,6 +11,7 @@ from pathlib import Path
 from allocators.errors import InputError
 from harness.record.invocation import MODULE_FLAG
 
+_COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu", ".rs")
 _HEAD_BYTES = 1024
 _PYTHON = re.compile(rb"#!.*\b(python|pypy)[^/\n]*$", re.MULTILINE)
 _SHELL = re.compile(rb"#!.*[/ ](a|ba|c|da|fi|k|tc|z)?sh(\s|$)")
@@ -51,6 +52,8 @@ def find(name: str, folder: Path | None = None) -> Program:
             f"{name}: no such script or program; name a Python file, an executable, "
             "or a program on the PATH"
         )
+    if path.endswith(_COMPILED):
+        raise InputError(f"{name} is source code; compile it, and name the executable")
     if _is_python(Path(path)):
         return Program(path, is_python=True)
     if not os.access(path, os.X_OK):

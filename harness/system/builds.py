@@ -1,10 +1,11 @@
 """Runs a project's build command so that it has to make its libraries again."""
 
+import os
 import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -13,18 +14,40 @@ from allocators.errors import InputError, shortened
 from harness.system import git, signals
 from harness.system.files import locked
 from harness.system.processes import kill_group, obituary
-from harness.system.staleness import newer_source
+from harness.system.staleness import doubtful_objects, newer_source
 
 _TELLING = re.compile(r"\berror\b|undefined|not found|no such file|no rule", re.IGNORECASE)
 _MOST_LINES = 3
+_PATH_VARIABLES = (
+    *("CC", "CXX", "CPPFLAGS", "CFLAGS", "CXXFLAGS", "LDFLAGS", "LDLIBS", "RUSTFLAGS"),
+    *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"),
+)
+_LONG_AGO = (1, 1)
 
 
 class BuildFailed(Exception):
     """The message has the command, and the lines of its output that best say why."""
 
 
+def redirected(working_tree: Path, checkout: Path) -> dict[str, str]:
+    """The compiler's variables, with paths into the working tree leading to the checkout.
+
+    A path that the checkout lacks, such as that of an ignored folder, stays.
+    """
+
+    def there(match: re.Match[str]) -> str:
+        path = f"{checkout}{match[1] or ''}"
+        return path if os.path.lexists(path) else match[0]
+
+    pattern = re.compile(re.escape(str(working_tree)) + r"""(/[^\s:,'"]*)?(?![^\s:,'"])""")
+    given = filter(os.environ.__contains__, _PATH_VARIABLES)
+    return {name: pattern.sub(there, os.environ[name]) for name in given}
+
+
 @contextmanager
-def built(root: Path, command: str, libraries: Collection[Path]) -> Iterator[dict[Path, str]]:
+def built(
+    root: Path, command: str, libraries: Collection[Path], variables: Mapping[str, str]
+) -> Iterator[dict[Path, str]]:
     """Run the command, if there is one, and yield why each library that is stale is so.
 
     Until the block ends, no other run builds here or moves a library.
@@ -37,7 +60,7 @@ def built(root: Path, command: str, libraries: Collection[Path]) -> Iterator[dic
     with locked(root):
         shelf = _Shelf(root)
         shelf.put_back(overwrite=False)  # what a killed run left
-        made = _make(root, command, set(inside.values()), shelf) if command else set()
+        made = _make(root, command, variables, set(inside.values()), shelf) if command else set()
         yield {
             path: _stale(real.relative_to(root), source, command)
             for path, real in inside.items()
@@ -53,14 +76,21 @@ def _stale(library: Path, source: str, command: str) -> str:
     return f"{library} is stale, since {source} changed after it; {remedy}"
 
 
-def _make(root: Path, command: str, libraries: Collection[Path], shelf: "_Shelf") -> set[Path]:
+def _make(
+    root: Path,
+    command: str,
+    variables: Mapping[str, str],
+    libraries: Collection[Path],
+    shelf: "_Shelf",
+) -> set[Path]:
     """Returns the libraries that the command made. The others are as they were."""
     finished = False
     with signals.unwinding():
         try:
             for library in filter(Path.is_file, libraries):
                 shelf.take(library)
-            _run(command, root)
+            with _aged(doubtful_objects(root) if libraries else ()):
+                _run(command, root, variables)
             finished = True
             return set(filter(Path.is_file, libraries))
         finally:
@@ -68,13 +98,29 @@ def _make(root: Path, command: str, libraries: Collection[Path], shelf: "_Shelf"
                 shelf.put_back(overwrite=not finished)
 
 
-def _run(command: str, root: Path) -> None:
+@contextmanager
+def _aged(objects: Collection[Path]) -> Iterator[None]:
+    """They look older than their sources. Those that are not made again get their times back."""
+    times = {path: path.stat() for path in objects}
+    try:
+        for path in objects:
+            with suppress(OSError):
+                os.utime(path, _LONG_AGO)
+        yield
+    finally:
+        for path, was in times.items():
+            with suppress(OSError):
+                if path.stat().st_mtime == _LONG_AGO[1]:
+                    os.utime(path, ns=(was.st_atime_ns, was.st_mtime_ns))
+
+
+def _run(command: str, root: Path, variables: Mapping[str, str]) -> None:
     with tempfile.TemporaryFile() as log:
         with subprocess.Popen(
             command,
             shell=True,
             cwd=root,
-            env=git.environment(),
+            env={**git.environment(), **variables},
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

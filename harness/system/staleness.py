@@ -6,10 +6,10 @@ from pathlib import Path
 
 from harness.system import git
 
-_ENDINGS = (
-    *(".c", ".cc", ".cpp", ".cxx", ".rs"),
-    *(".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".tpp"),
-)
+_HEADERS = (".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".tpp")
+_ENDINGS = (".c", ".cc", ".cpp", ".cxx", ".rs", *_HEADERS)
+_KNOWS_ITS_HEADERS = ("CMakeCache.txt", "build.ninja", "CACHEDIR.TAG")
+"""What marks the build folder of CMake, of Ninja and of Cargo."""
 
 
 def newer_source(root: Path, library: Path) -> str | None:
@@ -26,6 +26,26 @@ def newer_source(root: Path, library: Path) -> str | None:
     changed = _names(root, "diff", "--name-only", last, "--")
     sources = (each for each in changed if each.endswith(_ENDINGS))
     return next(sources, None) or _newest_after(root, library, untracked)
+
+
+def doubtful_objects(root: Path) -> list[Path]:
+    """Those older than a header, where nothing shows that the build knows what they include."""
+    if (root / ".git").exists():
+        sources = _names(root, "ls-files", "--cached", "--others", "--exclude-standard")
+        objects = _names(root, "ls-files", "--others", "--", "*.o")
+    else:
+        sources = list(_walk(root))
+        objects = [name for name in sources if name.endswith(".o")]
+    headers = (root / name for name in sources if name.endswith(_HEADERS))
+    newest = max((path.stat().st_mtime_ns for path in headers if path.is_file()), default=0)
+    paths = (root / name for name in objects if not _is_followed(root, Path(name)))
+    return [path for path in paths if path.is_file() and path.stat().st_mtime_ns < newest]
+
+
+def _is_followed(root: Path, product: Path) -> bool:
+    rules = (product.with_suffix(".d"), Path(f"{product}.d"), product.parent / ".deps")
+    marks = (folder / name for folder in product.parents for name in _KNOWS_ITS_HEADERS)
+    return any((root / path).exists() for path in (*rules, *marks))
 
 
 def _names(root: Path, command: str, *arguments: str) -> list[str]:

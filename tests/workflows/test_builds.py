@@ -73,7 +73,7 @@ def clock(monkeypatch):
     def pace(self, earlier, row, limit):
         def seconds(side):
             assert side.row(row._replace(time_only=True)).seconds is not None
-            return 1 + (SLOW in (side.root / "pool.c").read_text())
+            return 1 + (SLOW in (side.folder / "pool.c").read_text())
 
         before, after = seconds(earlier), seconds(self)
         return race(lambda: before, lambda: after, limit)
@@ -86,6 +86,39 @@ def test_the_stored_build_runs_though_it_thinks_the_library_is_fresh(gated, cli)
 
     assert cli("check").status == 1
     assert json.loads(BASELINE.read_text())["format_version"] == 2
+
+
+@pytest.fixture
+def padded(pool):
+    """Its padding comes from a header in a folder of its own."""
+    pool.write("inc/pad.h", "#define PAD 0")
+    pool.write("pool.c", '#include "pad.h"' + SOURCE % "wanted.nbytes += PAD")
+    pool.write(".gitignore", "*.so\n*.o\n")
+    pool.commit("pad")
+    return pool
+
+
+def test_a_header_that_the_makefile_omits_is_not_missed(padded, cli):
+    rules = "lib.so: pool.o\n\tcc -shared -o $@ $<\npool.o: pool.c\n\tcc -Iinc -fPIC -c $<\n"
+    padded.write("Makefile", rules)
+    padded.write("prebuilt.o", "")
+    made = Path("prebuilt.o").stat().st_mtime_ns
+    assert cli("init", *ROW, "--build", "make").status == 0
+
+    padded.write("inc/pad.h", "#define PAD 64")
+
+    assert cli("check").status == 1
+    assert Path("prebuilt.o").stat().st_mtime_ns == made
+
+
+@pytest.mark.parametrize("policy", [("pool.c",), ("lib.so", "--build", BUILD)])
+def test_an_absolute_include_path_leads_to_each_commits_header(
+    padded, cli, clock, monkeypatch, policy
+):
+    monkeypatch.setenv("CPATH", str(padded.root / "inc"))
+    padded.write("inc/pad.h", "#define PAD 64")
+
+    assert cli("check", "traces", "-a", *policy, "--against", "HEAD").status == 1
 
 
 def test_a_failed_build_is_exit_3_and_keeps_the_library(gated, cli):
@@ -112,7 +145,7 @@ def test_a_library_outlives_a_run_that_is_killed_while_building(gated):
     assert subprocess.run(command).returncode == -9
     assert not Path("lib.so").exists()
 
-    with builds.built(gated.root, "", [gated.root / "lib.so"]) as stale:
+    with builds.built(gated.root, "", [gated.root / "lib.so"], {}) as stale:
         assert (stale, Path("lib.so").exists()) == ({}, True)
 
 

@@ -16,7 +16,7 @@ from harness.workflows.wording import who_grew
 
 _PEAK, _MOST_CAUSES = "peak_reserved_bytes", 10
 _HEADLINES = {
-    "broken": "Memory check failed: a policy crashed or made a wrong placement",
+    "broken": "Memory check failed: a policy could not be measured, or made a wrong placement",
     "regressed": "Memory check failed",
     "nothing measured": "Memory check failed: nothing was measured against the baseline",
     "interrupted": "Memory check interrupted, so it has not passed",

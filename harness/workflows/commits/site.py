@@ -1,5 +1,6 @@
 """A checkout, built, that gives rows."""
 
+import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -55,11 +56,12 @@ def library_of(spec: Spec, folder: Path) -> Path | None:
 
 @contextmanager
 def built_for(
-    specs: Iterable[Spec], root: Path, folder: Path, build: str
+    specs: Iterable[Spec], root: Path, folder: Path, build: str, working_tree: Path | None = None
 ) -> Iterator[dict[Spec, str]]:
     """Build at `root` for specs that are read from `folder`. Yields why any of them is stale."""
     libraries = {spec: path for spec in specs if (path := library_of(spec, folder))}
-    with builds.built(root, build, list(libraries.values())) as stale:
+    variables = builds.redirected(working_tree, root) if working_tree else {}
+    with builds.built(root, build, list(libraries.values()), variables) as stale:
         yield {spec: stale[path] for spec, path in libraries.items() if path in stale}
 
 
@@ -79,7 +81,8 @@ class BuiltTree:
         if job.spec in self.stale:
             raise StaleLibrary(self.stale[job.spec])
         try:
-            row = self.prober.row(job) if self.prober else self.executor.rows([job])[0]
+            with self._compiling_here():
+                row = self.prober.row(job) if self.prober else self.executor.rows([job])[0]
         except InputError as error:
             library = library_of(job.spec, self.folder)
             hint = "; --build COMMAND must make it" if library and not library.exists() else ""
@@ -98,6 +101,17 @@ class BuiltTree:
         """Raises `NotTimed`."""
         timed = job._replace(time_only=True)
         return race(partial(earlier._seconds, timed), partial(self._seconds, timed), limit)
+
+    @contextmanager
+    def _compiling_here(self) -> Iterator[None]:
+        """A source policy is compiled by this process, or by one that it starts meanwhile."""
+        variables = builds.redirected(self.checkout.working_tree, self.checkout.root)
+        ours = {name: os.environ[name] for name in variables}
+        os.environ.update(variables)
+        try:
+            yield
+        finally:
+            os.environ.update(ours)
 
     def _seconds(self, job: Job) -> float:
         try:
@@ -141,7 +155,7 @@ class Origin:
         except OSError:
             raise InputError(f"{folder.name} is no folder here") from None
         with (
-            built_for(self.specs, root, folder, self.build) as stale,
+            built_for(self.specs, root, folder, self.build, self.repo) as stale,
             self._site(root, folder, stale) as site,
         ):
             yield site
