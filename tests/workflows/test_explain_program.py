@@ -120,6 +120,17 @@ def test_earlier_memory_is_named_and_counts_against_the_capacity():
     assert "Have 1.00 MiB less live" in text
 
 
+def test_unused_memory_is_not_said_to_be_part_of_the_earlier_memory():
+    program = Program()
+    program.builder.record(EARLIER, EarlierMemory(6 * MIB))
+    program.alloc(10, MIB // 2)
+    program.alloc(11, 2 * MIB)
+
+    text = said(explain(program.build(), "torch-caching", capacity="9MiB"))
+
+    assert "recording began. Of what is reserved, 1.50 MiB is unused" in text
+
+
 def on_streams(*streams, pool=None):
     builder = TraceBuilder()
     for stream in streams:

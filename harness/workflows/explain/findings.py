@@ -242,9 +242,8 @@ def _out_of_memory(heap: Heap, result: Result, capacity: int | None) -> Iterator
     elif hole >= wanted:
         why = f"A free run of {size(hole)} would hold it, but the policy's rule does not offer it."
     else:
-        why = (
-            f"{size(reserved - live)} of that is unused, and its longest free run is {size(hole)}."
-        )
+        unused = size(reserved - live)
+        why = f"Of what is reserved, {unused} is unused, and its longest free run is {size(hole)}."
     if capacity is not None and needed <= capacity:
         why += f" The capacity leaves {size(capacity - earlier - reserved)} for a new block."
     if earlier:
