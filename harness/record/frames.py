@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 
 from harness.traces.columns import FAILURES, STACK
-from harness.traces.stacks import Frame, Stack, Stacks, own_frame
+from harness.traces.stacks import Frame, Stack, Stacks, names_a_library, own_frame
 from harness.traces.trace import Trace
 
 _OURS = (f"{Path(__file__).parent}{os.sep}", str(Path(__file__).parents[1] / "pytest_plugin"))
@@ -15,7 +15,10 @@ _STANDARD = re.compile(r".*/(lib/python3[.\d]*t?/.*)")
 
 
 def portable(file: str, folder: Path) -> str:
-    """A library's file from its root, a file below `folder` from there, and any other whole."""
+    """A library's file from its root, a file below `folder` from there, and any other whole.
+
+    A dot sets the user's `code/train.py` or `profile.py` apart from the library of that name.
+    """
     if not PurePath(file).is_absolute():
         return file
     path = PurePath(os.path.normpath(file))
@@ -23,7 +26,8 @@ def portable(file: str, folder: Path) -> str:
         return match[1]
     for base in (folder.absolute(), folder.resolve()):
         if path.is_relative_to(base):
-            return path.relative_to(base).as_posix()
+            below = path.relative_to(base).as_posix()
+            return f"./{below}" if names_a_library(below) else below
     return file
 
 

@@ -8,10 +8,14 @@ from typing import NamedTuple
 
 from allocators.lifetimes import Codes
 
-_LIBRARY = re.compile(
-    r"(^|[/\\])(torch|site-packages|dist-packages|[lL]ib([/\\]python3[.\d]*t?))[/\\]"
+_LIBRARY = re.compile(r"(^|/)((site|dist)-packages|[lL]ib/python3[.\d]*t?)/")
+_TORCH = re.compile(
+    r"^torch/|/torch/(_\w+|amp|ao|autograd|backends|compiler|cuda|distributed|distributions|export"
+    r"|func|fx|jit|mps|multiprocessing|nested|nn|onnx|optim|profiler|sparse|utils|xpu)/"
+    r"|/torch/(_\w+|functional|library|overrides|random|serialization|storage)\.py$"
 )
-_GENERATED = re.compile(r"(^|[/\\])(torchinductor_[^/\\]*|torch_compile_debug)[/\\]")
+"""A checkout of PyTorch may lie anywhere, and so may a folder of the user's named `torch`."""
+_GENERATED = re.compile(r"(^|/)(torchinductor_[^/]*|torch_compile_debug)/")
 _TYPED = ("<ipython-input-", "<python-input-", "<stdin>")
 
 
@@ -44,7 +48,13 @@ def own_frame(stack: Stack) -> Frame | None:
 def _is_own(file: str) -> bool:
     if file.startswith(_TYPED):
         return True
-    if not file.endswith(".py") or _LIBRARY.search(file) or _GENERATED.search(file):
+    file = file.replace("\\", "/")
+    if not file.endswith(".py") or any(p.search(file) for p in (_LIBRARY, _TORCH, _GENERATED)):
         return False
-    # The profiler gives a path from its folder on `sys.path`, such as `threading.py`.
-    return re.split(r"[/\\]", file)[0].removesuffix(".py") not in sys.stdlib_module_names
+    _, on_windows, below = file.rpartition("/Lib/")
+    return not names_a_library(below if on_windows else file)
+
+
+def names_a_library(file: str) -> bool:
+    """The profiler gives a path from its folder on `sys.path`, such as `threading.py`."""
+    return file.partition("/")[0].removesuffix(".py") in sys.stdlib_module_names

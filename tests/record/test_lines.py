@@ -9,6 +9,7 @@ import pytest
 
 from harness import load
 from harness.record import ProgramFailed, line_tracer
+from harness.record.frames import is_own, portable
 from harness.record.line_marks import with_marks
 from harness.traces.columns import STACK, STEPS
 from harness.traces.digest import digest
@@ -32,6 +33,14 @@ def allocate():
     events.append({"name": "[memory]", "ts": len(events), "args": args})
 """
 """A mock of PyTorch's, which must lie in a library's file as that does."""
+
+
+@pytest.mark.parametrize("name", ["code/train.py", "profile.py", "examples/torch/train.py"])
+def test_a_file_of_the_program_is_its_own_though_named_as_a_library_is(name, tmp_path):
+    file = str(tmp_path / name)
+
+    assert is_own(file, tmp_path)
+    assert Path(portable(file, tmp_path)) == Path(name)
 
 
 def test_marks_give_lines_forward_lines_and_steps(write):
