@@ -16,6 +16,13 @@ _TORCH = re.compile(
 )
 """A checkout of PyTorch may lie anywhere, and so may a folder of the user's named `torch`."""
 _GENERATED = re.compile(r"(^|/)(torchinductor_[^/]*|torch_compile_debug)/")
+_PACKAGES = re.compile(
+    r"(accelerate|apex|bitsandbytes|deepspeed|diffusers|einops|einx|fairscale|flash_attn|jaxtyping"
+    r"|lightning|lightning_fabric|numpy|opt_einsum|peft|pytorch_lightning|safetensors|tensordict"
+    r"|timm|torch_geometric|torchao|torchaudio|torchmetrics|torchrec|torchvision|tqdm"
+    r"|transformer_engine|transformers|triton|trl|vllm|xformers)/"
+)
+"""Known by name, for a path that has lost its `site-packages`."""
 _TYPED = ("<ipython-input-", "<python-input-", "<stdin>")
 
 
@@ -57,4 +64,5 @@ def _is_own(file: str) -> bool:
 
 def names_a_library(file: str) -> bool:
     """The profiler gives a path from its folder on `sys.path`, such as `threading.py`."""
-    return file.partition("/")[0].removesuffix(".py") in sys.stdlib_module_names
+    top = file.partition("/")[0].removesuffix(".py")
+    return top in sys.stdlib_module_names or _PACKAGES.match(file) is not None

@@ -35,7 +35,7 @@ def allocate():
 """A mock of PyTorch's, which must lie in a library's file as that does."""
 
 
-@pytest.mark.parametrize("name", ["code/train.py", "profile.py", "examples/torch/train.py"])
+@pytest.mark.parametrize("name", ["code/train.py", "profile.py", "a/torch/b.py", "timm/b.py"])
 def test_a_file_of_the_program_is_its_own_though_named_as_a_library_is(name, tmp_path):
     file = str(tmp_path / name)
 
