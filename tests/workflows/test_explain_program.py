@@ -128,7 +128,8 @@ def test_unused_memory_is_not_said_to_be_part_of_the_earlier_memory():
 
     text = said(explain(program.build(), "torch-caching", capacity="9MiB"))
 
-    assert "recording began. Of what is reserved, 1.50 MiB is unused" in text
+    assert "reserved of a capacity of 9.00 MiB. 1.50 MiB of that is unused" in text
+    assert "before the recording began. The capacity leaves 1.00 MiB" in text
 
 
 def on_streams(*streams, pool=None):

@@ -237,17 +237,18 @@ def _out_of_memory(heap: Heap, result: Result, capacity: int | None) -> Iterator
     hole, idle = heap.largest_hole(event), int(heap.blocks.nbytes[heap.idle(event)].sum())
     earlier = trace.earlier_bytes
     needed = earlier + live + wanted
+    older = f"Another {size(earlier)} was live before the recording began. " if earlier else ""
     if capacity is not None and needed > capacity:
-        why = f"The program itself needs {size(needed)}, so no policy could have served it."
+        why = f"{older}The program itself needs {size(needed)}, so no policy could have served it."
     elif hole >= wanted:
         why = f"A free run of {size(hole)} would hold it, but the policy's rule does not offer it."
     else:
-        unused = size(reserved - live)
-        why = f"Of what is reserved, {unused} is unused, and its longest free run is {size(hole)}."
+        why = (
+            f"{size(reserved - live)} of that is unused, and its longest free run is {size(hole)}."
+        )
     if capacity is not None and needed <= capacity:
-        why += f" The capacity leaves {size(capacity - earlier - reserved)} for a new block."
-    if earlier:
-        why = f"Another {size(earlier)} was live before the recording began. {why}"
+        left = size(capacity - earlier - reserved)
+        why += f" {older}The capacity leaves {left} for a new block."
     if idle:
         why += f" The policy did not release its {size(idle)} of idle blocks."
     limit = "" if capacity is None else f" of a capacity of {size(capacity)}"
