@@ -10,6 +10,7 @@ from harness.report.document import Medium, Table
 from harness.traces.builder import TraceBuilder
 from harness.traces.columns import EARLIER, STREAM_NAMES
 from harness.traces.records import EarlierMemory, StreamName
+from harness.traces.stacks import Frame
 from tests.torch_oracle import Torch
 from tests.workflows.jobs import Program
 
@@ -160,6 +161,30 @@ def test_diff_says_when_only_the_streams_differ():
 
     assert "differ only in their stream" in text
     assert "from stream 0 to stream 1" in text
+
+
+def checked_out(folder, leaked_bytes):
+    builder = TraceBuilder()
+    for file, nbytes in {"a/utils.py": 100, "b/utils.py": 200, "train.py": leaked_bytes}.items():
+        builder.alloc(file, nbytes, stack=(Frame(f"{folder}/{file}", 7, "step"),))
+    return builder.build("job")
+
+
+def test_diff_knows_a_file_in_another_checkout():
+    lines = diff([checked_out("/ci/1", 5), checked_out("/home/me", 9)]).to_dict()["live_by_line"]
+
+    assert [(each["file"], each["before_bytes"], each["after_bytes"]) for each in lines] == [
+        ("/home/me/train.py", 5, 9)
+    ]
+
+
+def test_ranks_may_run_from_different_folders(tmp_path):
+    for rank, nbytes in enumerate([5, 5, 9]):
+        save(checked_out(f"/node{rank}", nbytes), tmp_path / f"rank{rank}.csv")
+
+    ranks = explain(tmp_path).to_dict()["ranks"]
+
+    assert [len(rank["live_by_line"]) for rank in ranks] == [0, 0, 1]
 
 
 def test_diff_lists_what_shrank_too_and_its_tables_add_up():

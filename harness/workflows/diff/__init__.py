@@ -9,6 +9,7 @@ from harness.engine.result import Result
 from harness.loading import TraceLike
 from harness.report import cells
 from harness.report.document import Document, Medium, Table, sentences, titled
+from harness.traces.checkouts import with_files_of
 from harness.traces.lines import LineChange, by_line, changes, place_of
 from harness.workflows.answer import Answer, Record
 from harness.workflows.bench import Bench, Options, Specs, Traces, listed, parse_specs
@@ -97,7 +98,8 @@ def diff(traces: Traces, allocators: Specs | None = None, **options: Unpack[Opti
         bench.doing("replaying")
         jobs = [Job(loaded[side], specs[side], bench.conditions, "log") for side in (0, -1)]
         before, after = bench.executor.rows(jobs)
-    peaks = [(loaded[side], rows_at_peak(loaded[side])) for side in (0, -1)]
+    sides = with_files_of(loaded[-1], loaded[0]), loaded[-1]
+    peaks = [(side, rows_at_peak(side)) for side in sides]
     lines = changes(*(by_line(*peak) for peak in peaks))
     sites = site_changes(*(by_site(*peak) for peak in peaks))
     return Contrast(before, after, contrast(before, after), lines, sites)._reported(bench.report)

@@ -12,6 +12,7 @@ from harness.engine.result import Result
 from harness.report import cells
 from harness.report.document import Document, Medium, Sentence, Table, Tone, sentences
 from harness.report.text import plural, size
+from harness.traces.checkouts import with_files_of
 from harness.traces.columns import FAILURES
 from harness.traces.trace import Trace
 from harness.workflows.answer import Answer, Record
@@ -141,7 +142,7 @@ def side_by_side(traces: Sequence[Trace], spec: Spec, bench: Bench) -> Ranks:
     typical = peaks.index(middle := statistics.median_low(peaks))
     furthest = peaks.index(max(peaks, key=lambda peak: (abs(peak - middle), peak)))
 
-    held = [by_site(trace, rows_at_peak(trace)) for trace in traces]
+    held = [by_site(with_files_of(traces[typical], trace), rows_at_peak(trace)) for trace in traces]
     names = [PurePath(trace.name).name for trace in traces]
     if len(set(names)) < len(names):
         names = [trace.name for trace in traces]
