@@ -48,14 +48,22 @@ class StackReader:
     def __init__(self) -> None:
         self._stacks: dict[str, Stack] = {"": ()}
         self._frames: dict[Frame, Frame] = {}
+        self._foreign = False
+        """Whether the column is another tool's, as its first cell shows."""
 
     def stack(self, cell: str) -> Stack:
         if cell in self._stacks:
             return self._stacks[cell]
+        if self._foreign:
+            return ()
         number, defined, frames = cell.partition("=")
         number = number.strip().removesuffix(".0")  # a column with blanks may be saved as floats
         if defined and number.isdigit():
             self._stacks[number] = self._parse(number, frames)
+        elif number and not number.isdigit() and len(self._stacks) == 1:
+            self._foreign = True
+            log.warning("ignoring the column 'stack', which begins %.40r; %s", cell, _FORM)
+            return ()
         elif defined or number not in self._stacks:
             raise InputError(f"stack {number!r:.40} is not defined above; {_FORM}")
         return self._stacks[number]

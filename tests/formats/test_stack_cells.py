@@ -28,6 +28,13 @@ def test_a_stack_too_long_for_a_field_keeps_its_python_frames(caplog):
     assert "loses frames" in caplog.text
 
 
+def test_another_tools_column_of_stacks_is_ignored_with_one_warning(write, caplog):
+    trace = load(write("t.csv", "op,id,size,stack\nalloc,a,8,main;f(n=1)\nalloc,b,8,7\n"))
+
+    assert len(trace) == 2
+    assert caplog.text.count("ignoring the column 'stack'") == 1
+
+
 @pytest.mark.parametrize(
     ("cells", "error"),
     [
