@@ -68,6 +68,8 @@ class TimelineChart:
     live_bytes: Ints
     lines: tuple[ReservedLine, ...]
     best_plan_bytes: int | None
+    top_bytes: int = 0
+    """The least that the axis reaches, so that charts side by side can share a scale."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,8 @@ class SplitChart:
     """What each policy's peak on one trace is made of."""
 
     bars: tuple[SplitBar, ...]
+    top_bytes: int = 0
+    """As in `TimelineChart`."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import pytest
 
 from allocators.lifetimes import Form
 from allocbench import diff, explain, save
-from harness.report.document import Medium, Table
+from harness.report.document import Gallery, Medium, Table
 from harness.traces.builder import TraceBuilder
 from harness.traces.columns import EARLIER, STREAM_NAMES
 from harness.traces.records import EarlierMemory, StreamName
@@ -176,6 +176,14 @@ def test_diff_knows_a_file_in_another_checkout():
     assert [(each["file"], each["before_bytes"], each["after_bytes"]) for each in lines] == [
         ("/home/me/train.py", 5, 9)
     ]
+
+
+def test_diff_draws_both_sides_to_one_scale():
+    page = diff([holding({1: 100}), holding({1: 300})], "naive").document(Medium.PAGE)
+
+    galleries = [part for part in page.walk() if isinstance(part, Gallery)]
+
+    assert [each.chart.top_bytes for part in galleries for each in part.pictures] == [300] * 4
 
 
 def test_ranks_may_run_from_different_folders(tmp_path):

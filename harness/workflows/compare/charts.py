@@ -94,7 +94,7 @@ def _with_coverage(
     return replace(policy, name=f"{policy.name} ({len(standing.rows)} of {total} traces{notes})")
 
 
-def timeline(group: Sequence[Result], names: Names) -> TimelineChart | None:
+def timeline(group: Sequence[Result], names: Names, top_bytes: int = 0) -> TimelineChart | None:
     """From one trace's rows; None if none kept its curve."""
     curves = [(names[r.allocator], r.detail.curve) for r in group if r.detail.curve is not None]
     if not curves:
@@ -106,12 +106,13 @@ def timeline(group: Sequence[Result], names: Names) -> TimelineChart | None:
         live_bytes=first.live,
         lines=tuple(ReservedLine(policy, curve.reserved) for policy, curve in curves),
         best_plan_bytes=group[0].best_plan_bytes,
+        top_bytes=top_bytes,
     )
 
 
-def split(group: Sequence[Result], names: Names) -> SplitChart:
+def split(group: Sequence[Result], names: Names, top_bytes: int = 0) -> SplitChart:
     """From one trace's rows."""
-    return SplitChart(tuple(_bar(row, names[row.allocator]) for row in group))
+    return SplitChart(tuple(_bar(row, names[row.allocator]) for row in group), top_bytes)
 
 
 def _bar(row: Result, policy: SeriesName) -> SplitBar:

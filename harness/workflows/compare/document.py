@@ -98,16 +98,17 @@ def _page(rows: Sequence[Result]) -> Iterator[Section]:
     )
 
 
-def over_time(groups: Sequence[Sequence[Result]]) -> Iterator[Section]:
+def over_time(groups: Sequence[Sequence[Result]], one_scale: bool = False) -> Iterator[Section]:
     """For each group of one trace's rows: the curves, and what each peak is made of."""
     rows = [row for group in groups for row in group]
     names = charts.series_names(rows)
+    top = max(row.peak_reserved_bytes or 0 for row in rows) if one_scale else 0
     timelines = [
         Picture(
             chart, "Reserved and live bytes over time", group[0].trace, tables.caption(group[0])
         )
         for group in groups
-        if (chart := charts.timeline(group, names))
+        if (chart := charts.timeline(group, names, top))
     ]
     if timelines:
         yield Section(
@@ -117,7 +118,7 @@ def over_time(groups: Sequence[Sequence[Result]]) -> Iterator[Section]:
             "from the device; = marks a policy whose line is the one above it.",
         )
     splits = [
-        Picture(charts.split(group, names), "The split of each policy's peak", group[0].trace)
+        Picture(charts.split(group, names, top), "The split of each policy's peak", group[0].trace)
         for group in groups
     ]
     parts = ("live", *tables.waste_parts(rows))

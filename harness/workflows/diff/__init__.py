@@ -78,7 +78,8 @@ class Contrast(Answer):
         )
         if medium is Medium.PAGE:
             one_trace = before.detail.trace is after.detail.trace
-            parts += over_time([[before, after]] if one_trace else [[before], [after]])
+            groups = [[before, after]] if one_trace else [[before], [after]]
+            parts += over_time(groups, one_scale=True)
         title = f"{after.allocator} on {after.trace}, against {before.allocator} on {before.trace}"
         return Document(title, sentences(self.difference.sentences), parts)
 
