@@ -6,10 +6,11 @@ import pytest
 
 from allocators.lifetimes import Form
 from allocbench import diff, explain, save
-from harness.report.document import Medium, Table
+from harness.report.document import Gallery, Medium, Table
 from harness.traces.builder import TraceBuilder
 from harness.traces.columns import EARLIER, STREAM_NAMES
 from harness.traces.records import EarlierMemory, StreamName
+from harness.traces.stacks import Frame
 from tests.torch_oracle import Torch
 from tests.workflows.jobs import Program
 
@@ -120,6 +121,18 @@ def test_earlier_memory_is_named_and_counts_against_the_capacity():
     assert "Have 1.00 MiB less live" in text
 
 
+def test_unused_memory_is_not_said_to_be_part_of_the_earlier_memory():
+    program = Program()
+    program.builder.record(EARLIER, EarlierMemory(6 * MIB))
+    program.alloc(10, MIB // 2)
+    program.alloc(11, 2 * MIB)
+
+    text = said(explain(program.build(), "torch-caching", capacity="9MiB"))
+
+    assert "reserved of a capacity of 9.00 MiB. 1.50 MiB of that is unused" in text
+    assert "before the recording began. The capacity leaves 1.00 MiB" in text
+
+
 def on_streams(*streams, pool=None):
     builder = TraceBuilder()
     for stream in streams:
@@ -148,6 +161,38 @@ def test_diff_says_when_only_the_streams_differ():
 
     assert "differ only in their stream" in text
     assert "from stream 0 to stream 1" in text
+
+
+def checked_out(folder, leaked_bytes):
+    builder = TraceBuilder()
+    for file, nbytes in {"a/utils.py": 100, "b/utils.py": 200, "train.py": leaked_bytes}.items():
+        builder.alloc(file, nbytes, stack=(Frame(f"{folder}/{file}", 7, "step"),))
+    return builder.build("job")
+
+
+def test_diff_knows_a_file_in_another_checkout():
+    lines = diff([checked_out("/ci/1", 5), checked_out("/home/me", 9)]).to_dict()["live_by_line"]
+
+    assert [(each["file"], each["before_bytes"], each["after_bytes"]) for each in lines] == [
+        ("/home/me/train.py", 5, 9)
+    ]
+
+
+def test_diff_draws_both_sides_to_one_scale():
+    page = diff([holding({1: 100}), holding({1: 300})], "naive").document(Medium.PAGE)
+
+    galleries = [part for part in page.walk() if isinstance(part, Gallery)]
+
+    assert [each.chart.top_bytes for part in galleries for each in part.pictures] == [300] * 4
+
+
+def test_ranks_may_run_from_different_folders(tmp_path):
+    for rank, nbytes in enumerate([5, 5, 9]):
+        save(checked_out(f"/node{rank}", nbytes), tmp_path / f"rank{rank}.csv")
+
+    ranks = explain(tmp_path).to_dict()["ranks"]
+
+    assert [len(rank["live_by_line"]) for rank in ranks] == [0, 0, 1]
 
 
 def test_diff_lists_what_shrank_too_and_its_tables_add_up():
