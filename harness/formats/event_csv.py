@@ -1,8 +1,10 @@
 """The text trace: one `alloc`, `free` or `trim` in each row of a CSV file."""
 
 import functools
+import logging
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +43,8 @@ COLUMNS = (
 _OP_OF = {EventKind.ALLOC: "alloc", EventKind.FREE: "free", EventKind.TRIM: "trim"}
 _OPS = tuple(_OP_OF.values())
 
+log = logging.getLogger("allocbench")
+
 
 def _is_header(names: Collection[str]) -> bool:
     return "op" in names and any(name in names for name in COLUMNS[1:])
@@ -72,7 +76,7 @@ def check_columns(place: str, names: Collection[str]) -> None:
 def add_events(builder: TraceBuilder, rows: Iterable[tuple[str, ...]], delimiter: str) -> None:
     """Add rows whose cells are in the order of `COLUMNS`."""
     parse = functools.lru_cache(1 << 16)(functools.partial(_parse_request, delimiter))
-    stacks = StackReader()
+    stacks, times = StackReader(), _TimeReader(delimiter)
     for row in rows:
         op = row[0] if row[0] in _OPS else row[0].strip().lower()
         id = row[1] if row[1].isdigit() else unprotect_cell(cells.identifier(row[1]))
@@ -87,25 +91,35 @@ def add_events(builder: TraceBuilder, rows: Iterable[tuple[str, ...]], delimiter
         elif not id:
             raise InputError(f"this {op} has no id; give each allocation one")
         elif op == "free":
-            builder.free(id, _time(row[10], delimiter) if row[10] else -1)
+            builder.free(id, times.time(row[10]) if row[10] else -1)
         elif row[9] or row[10]:
             known: dict[str, Any] = {}
             if stack := stacks.stack(row[9]):
                 known[STACK.name] = stack
             if row[10]:
-                known[ALLOC_TIME.name] = _time(row[10], delimiter)
+                known[ALLOC_TIME.name] = times.time(row[10])
             builder.alloc(id, *parse(*row[2:8]), unprotect_cell(row[8].strip()), **known)
         else:
             builder.alloc(id, *parse(*row[2:8]), unprotect_cell(row[8].strip()))
 
 
-def _time(cell: str, delimiter: str) -> int:
-    """-1 where it is blank."""
-    if not (text := cells.clean(cell)):
+class _TimeReader:
+    """No figure depends on a time, so a column of another tool's must not keep a file shut."""
+
+    def __init__(self, delimiter: str) -> None:
+        self._delimiter, self._warned = delimiter, False
+
+    def time(self, cell: str) -> int:
+        """-1 where it is unknown."""
+        if not (text := cells.clean(cell)):
+            return -1
+        with suppress(InputError):
+            if (time := cells.integer("time_ns", text, self._delimiter)) >= 0:
+                return time
+        if not self._warned:
+            self._warned = True
+            log.warning("ignoring time_ns %.40r and its like; give whole nanoseconds from 0", text)
         return -1
-    if (time := cells.integer("time_ns", text, delimiter)) < 0:
-        raise InputError(f"time_ns {text} is negative; count from 0, or leave it blank")
-    return time
 
 
 def _parse_request(delimiter: str, *texts: str) -> tuple[int, Form]:

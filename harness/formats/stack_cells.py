@@ -60,7 +60,7 @@ class StackReader:
         number = number.strip().removesuffix(".0")  # a column with blanks may be saved as floats
         if defined and number.isdigit():
             self._stacks[number] = self._parse(number, frames)
-        elif number and not number.isdigit() and len(self._stacks) == 1:
+        elif number and len(self._stacks) == 1:
             self._foreign = True
             log.warning("ignoring the column 'stack', which begins %.40r; %s", cell, _FORM)
             return ()

@@ -28,11 +28,13 @@ def test_a_stack_too_long_for_a_field_keeps_its_python_frames(caplog):
     assert "loses frames" in caplog.text
 
 
-def test_another_tools_column_of_stacks_is_ignored_with_one_warning(write, caplog):
-    trace = load(write("t.csv", "op,id,size,stack\nalloc,a,8,main;f(n=1)\nalloc,b,8,7\n"))
+@pytest.mark.parametrize(("stack", "time"), [("main;f(n=1)", "12:00"), ("3", "-1")])
+def test_another_tools_columns_are_ignored_with_one_warning_each(write, caplog, stack, time):
+    rows = f"op,id,size,stack,time_ns\nalloc,a,8,{stack},{time}\nalloc,b,8,7,1.5\n"
 
-    assert len(trace) == 2
+    assert len(load(write("t.csv", rows))) == 2
     assert caplog.text.count("ignoring the column 'stack'") == 1
+    assert caplog.text.count("ignoring time_ns") == 1
 
 
 @pytest.mark.parametrize(
@@ -41,12 +43,11 @@ def test_another_tools_column_of_stacks_is_ignored_with_one_warning(write, caplo
         ("7,", "stack '7' is not defined above"),
         ("7=[[1]],", "stack 7 is no list of frames"),
         ("7=[,", "stack 7 is no list of frames"),
-        (",-1", "time_ns -1 is negative"),
     ],
 )
 def test_a_bad_cell_is_refused_with_its_line(write, cells, error):
-    with pytest.raises(InputError, match=f"t.csv:2: {error}"):
-        load(write("t.csv", f"op,id,size,stack,time_ns\nalloc,a,8,{cells}\n"))
+    with pytest.raises(InputError, match=f"t.csv:3: {error}"):
+        load(write("t.csv", f"op,id,size,stack,time_ns\nalloc,b,8,1=[]\nalloc,a,8,{cells}\n"))
 
 
 @pytest.mark.parametrize("tables", [b"[[],[],[[0]]]", b"[1]", b"["])
