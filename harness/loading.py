@@ -4,6 +4,7 @@ import difflib
 import fnmatch
 import logging
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -32,6 +33,8 @@ CASE = "case:"
 GENERATED = "gen:"
 RUN = "run:"
 
+_NAMED_FORMAT = re.compile(r"\[format=(?![\d,]+\])([^][]+)\](?=(?:\[[^][]+\])*$)")
+
 log = logging.getLogger("allocbench")
 
 
@@ -46,18 +49,19 @@ def load(
     failed_device: bool = False,
     progress: Progress = PLAINLY.progress,
     timeout: float | None = None,
+    input_format: str | None = None,
 ) -> Trace:
     """Read one trace, by any name that the commands take. Bad input raises `InputError`.
 
     `dims` binds a model's symbolic dimensions. Lists of values give one run after another.
     A `run:` program gets `timeout` seconds, and raises `ProgramFailed` unless it succeeds.
     With `failed_device`, a recording of several devices gives the one that ran out of memory,
-    and no warning tells of the failure.
+    and no warning tells of the failure. `input_format` names a file's format where its content
+    does not tell it.
     """
-    return _only(
-        source,
-        load_all([source], dims, reading=ReadOptions(failed_device, progress), timeout=timeout),
-    )
+    key = None if input_format is None else formats.format_key(input_format)
+    reading = ReadOptions(failed_device, progress, key)
+    return _only(source, load_all([source], dims, reading=reading, timeout=timeout))
 
 
 def _only(source: TraceLike, traces: list[Trace]) -> Trace:
@@ -167,15 +171,18 @@ def _load_for_case(name: str, folder: Path) -> Trace:
 
 
 def find_file(name: str) -> tuple[Source, DimValues] | None:
-    """The file behind `PATH`, `PATH@DEVICE` or `PATH[DIM=N]`, and those dimensions."""
+    """The file behind `PATH`, `PATH@DEVICE`, `PATH[DIM=N]` or `PATH[format=F]`."""
     source = _source(name, {})
     return (source, source.dims) if source else None
 
 
 def _source(name: str, dims: DimValues, reading: ReadOptions = PLAINLY) -> Source | None:
-    """Dimensions in the name overrule `dims`."""
+    """Dimensions and a format in the name overrule `dims` and `reading`."""
     # Unlike Path's methods, these do not raise for an overlong name or an unknown user.
     whole = os.path.expanduser(name)  # noqa: PTH111
+    if (suffix := _NAMED_FORMAT.search(whole)) and not os.path.lexists(whole):
+        whole = whole[: suffix.start()] + whole[suffix.end() :]
+        reading = replace(reading, input_format=suffix[1])
     for path, named in ((whole, {}), split_dims(whole)):
         if os.path.lexists(path):
             return Source(Path(path), name, None, {**dims, **named}, reading)
@@ -185,9 +192,16 @@ def _source(name: str, dims: DimValues, reading: ReadOptions = PLAINLY) -> Sourc
     return None
 
 
-def load_graphs(name: str, dims: DimValues) -> list[Graph]:
+def with_format(name: str, key: str | None) -> str:
+    """`log.txt[format=heaptrack]`: a file's name that carries its format, as a baseline needs."""
+    if key is None or not (source := _source(name, {})) or source.reading.input_format:
+        return name
+    return f"{name}[format={key}]"
+
+
+def load_graphs(name: str, dims: DimValues, input_format: str | None = None) -> list[Graph]:
     """A model, once for each run of `dims`."""
-    source = _source(name, dims)
+    source = _source(name, dims, ReadOptions(input_format=input_format))
     if source is None and name in corpus.ORIGINS:
         source = Source(corpus.path(name), name, dims=dims)
     if source is None:

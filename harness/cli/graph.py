@@ -14,6 +14,7 @@ from harness.workflows.graph import graph
 def command(
     model: Annotated[str, Argument(metavar="FILE", help="A model, or a bundled graph.")],
     dims: options.Dims = None,
+    input_format: options.InputFormat = None,
     merge: Annotated[bool, Option("--merge", help="Merge backends into regions.")] = False,
     backend: Annotated[
         list[str] | None, Option(metavar="NAME=OP,OP", help="Offload these types. Repeatable.")
@@ -29,4 +30,4 @@ def command(
 ) -> None:
     """Show a model's memory at each operator, its regions and its workspaces."""
     work = partial(graph, model, dims=dims, merge=merge, backend=backend, capacity=capacity)
-    run(partial(work, output=output), format, report)
+    run(partial(work, output=output, input_format=input_format), format, report)

@@ -39,6 +39,10 @@ Dims = Annotated[
     list[str] | None,
     Option("--dim", metavar="NAME=N", help="Bind a model's dimension; N,N,N runs it for each."),
 ]
+InputFormat = Annotated[
+    str | None,
+    Option(metavar="NAME", help="Read files as this format, such as heaptrack or event-csv."),
+]
 Timeout = Annotated[
     float | None,
     Option(
@@ -100,6 +104,7 @@ _OF_A_REPLAY = {
         help="Turn images into buffers with rows padded to PITCH bytes.",
     ),
     "dims": (Dims, None),
+    "input_format": (InputFormat, None),
     "cold": _option(
         bool, False, "--cold", help="Start from a snapshot's live blocks alone, without its heap."
     ),

@@ -7,6 +7,7 @@ from typing import Any, Self, TypedDict, Unpack
 from allocators.api import Device
 from allocators.errors import InputError, at
 from allocators.parts.units import parse_limit, parse_size
+from harness.formats import format_key
 from harness.graphs.dims import DimValues, parse_dims
 from harness.traces.trace import Trace
 
@@ -21,6 +22,7 @@ class ConditionOptions(TypedDict, total=False):
     cold: bool
     flatten_images: Size | None
     dims: DimValues | Iterable[str] | None
+    input_format: str | None
     repeats: int | None
     budget: Size | None
 
@@ -34,6 +36,8 @@ class Conditions:
     flatten_images: int | None = None
     """The row pitch at which images become buffers."""
     dims: DimValues = field(default_factory=dict, hash=False)
+    input_format: str | None = None
+    """The key of the format that files are read as, whatever they look like."""
     repeats: int | None = None
     budget: int | None = None
     """For real devices and real mallocs only; None takes their default."""
@@ -51,6 +55,8 @@ class Conditions:
         dims = given.get("dims", {})
         if not isinstance(dims, Mapping):
             given["dims"] = parse_dims([dims] if isinstance(dims, str) else dims)
+        if "input_format" in given:
+            given["input_format"] = format_key(given["input_format"])
         if given.get("repeats", 1) < 1:
             raise InputError(f"repeats: {given['repeats']} is too few; use 1 or more")
         return cls(**given)
@@ -66,10 +72,10 @@ class Conditions:
         return trace if self.flatten_images is None else trace.flatten_images(self.flatten_images)
 
 
-DEFINING = [
-    f.name for f in fields(Conditions) if f.name not in ("dims", "repeats", "budget", "timeout")
-]
-"""A trace's name carries its dimensions, and the others change no figure of an `ok` row."""
+_NOT_DEFINING = ("dims", "input_format", "repeats", "budget", "timeout")
+"""A trace's name carries the first two, and the others change no figure of an `ok` row."""
+
+DEFINING = [f.name for f in fields(Conditions) if f.name not in _NOT_DEFINING]
 
 
 def optional_size(name: str, size: Size | None) -> int | None:

@@ -17,7 +17,7 @@ from harness.formats.names import changed_ids, harmless
 from harness.formats.sink import csv_writer
 from harness.formats.source import Source
 from harness.formats.stack_cells import StackCells, StackReader
-from harness.formats.table import column_name, find_header, open_rows
+from harness.formats.table import column_name, find_header, open_rows, require_header
 from harness.system.files import protect_cell, unprotect_cell
 from harness.traces.builder import TraceBuilder
 from harness.traces.columns import ALLOC_TIME, FREE_TIME, STACK
@@ -51,8 +51,7 @@ def recognise(source: Source) -> bool:
 
 
 def read(source: Source) -> Trace:
-    header = find_header(source, _is_header)
-    assert header is not None
+    header = require_header(source, _is_header, "op,id,size")
     check_columns(f"{source.name}:{header.line}", header.names)
     builder = TraceBuilder()
     with open_rows(source, header, COLUMNS) as rows:

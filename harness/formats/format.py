@@ -1,6 +1,7 @@
 """What a format is: how to recognise, read and write it, and which features it keeps."""
 
 import logging
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +32,15 @@ class Format:
     """Whether it is written when `lifetimes` is asked for, and only then."""
     read_graphs: Callable[[Source], list[Graph]] | None = None
     """For a model: its graph, once for each run of the source's dimensions."""
+
+    @property
+    def key(self) -> str:
+        """Its name for `--input-format`."""
+        return key_of(self.name)
+
+
+def key_of(name: str) -> str:
+    return "-".join(re.findall(r"[^\W_]+", name.lower()))
 
 
 def warn_of_loss(path: Path, format: Format, features: frozenset[Feature]) -> None:

@@ -4,10 +4,11 @@ In-place overwrites for `NAME.csv` are kept beside it, in `NAME.overwrites.csv`.
 """
 
 import logging
+import math
 import os
 import re
 from array import array
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,10 +22,11 @@ from allocators.planned import Plan
 from allocators.recording import Recording
 from harness.formats import cells
 from harness.formats.format import Format
+from harness.formats.lifetime_shapes import pieces, planned_as_closed
 from harness.formats.names import harmless
 from harness.formats.sink import csv_writer
 from harness.formats.source import Source, UnknownFormat
-from harness.formats.table import column_name, find_header, open_rows
+from harness.formats.table import column_name, find_header, open_rows, require_header
 from harness.system.files import protect_cell, unprotect_cell
 from harness.traces import limits
 from harness.traces.columns import LABEL, Interned
@@ -32,9 +34,11 @@ from harness.traces.features import Feature
 from harness.traces.trace import Trace, check_overwrite, encode, make_lifetimes, pack_ids
 
 _ALIASES = {"buffer": "id", "buffer_id": "id", "start": "lower", "begin": "lower", "end": "upper"}
-_COLUMNS = ("id", "lower", "upper", "size", "alignment", "offset", "label")
+_COLUMNS = ("id", "lower", "upper", "size", "alignment", "offset", "label", "gaps")
 OVERWRITES_ENDING = ".overwrites.csv"
 _OVERWRITE_COLUMNS = ("writer", "overwritten", "offset")
+
+_AS_CLOSED = "rename the column upper to end, or give --input-format closed-lifetime-csv"
 
 log = logging.getLogger("allocbench")
 
@@ -47,13 +51,13 @@ def recognise(source: Source) -> bool:
     return source.path.name.endswith(OVERWRITES_ENDING) or bool(find_header(source, _is_header))
 
 
-def read(source: Source) -> Trace:
-    header = find_header(source, _is_header)
-    if header is None:
+def read(source: Source, closed: bool = False) -> Trace:
+    if source.path.name.endswith(OVERWRITES_ENDING) and not find_header(source, _is_header):
         raise UnknownFormat(
             f"{source.name}: holds only overwrites; name the lifetime CSV beside it"
         )
-    closed = "end" in header.names
+    header = require_header(source, _is_header, "id,lower,upper,size")
+    closed = closed or "end" in header.names
     header = replace(header, names=tuple(_ALIASES.get(name, name) for name in header.names))
     if missing := [name for name in _COLUMNS[:4] if name not in header.names]:
         raise InputError(
@@ -61,7 +65,8 @@ def read(source: Source) -> Trace:
         )
     past_end = 1 if closed else 0
 
-    ids, labels, alignments = [], [], []
+    ids: list[str] = []
+    labels, alignments, gapped = [], [], 0
     lower, upper, nbytes, offsets = (array("q") for _ in range(4))
     with open_rows(source, header, _COLUMNS) as rows:
         for row in rows:
@@ -84,23 +89,33 @@ def read(source: Source) -> Trace:
                 else blank
                 for n, blank in ((4, 1), (5, -1))
             )
-            ids.append(unprotect_cell(cells.identifier(row[0])))
+            id = unprotect_cell(cells.identifier(row[0]))
             if end + past_end <= start:
                 rule = "end must not precede the start" if closed else "upper must exceed lower"
-                raise InputError(f"buffer {ids[-1]} ends at {end} but starts at {start}; {rule}")
+                if end == start:
+                    rule += f"; if it is the last step alive, {_AS_CLOSED}"
+                raise InputError(f"buffer {id} ends at {end} but starts at {start}; {rule}")
             if not alignment or max(end + 1, offset + size) > MAX_BYTES:
                 raise InputError("an alignment of 0, or a figure beyond 63 bits; correct it")
+            held: Iterable[tuple[int, int, int, int]] = [(start, end + past_end, size, 0)]
+            if row[7] and (gaps := cells.clean(row[7])):
+                held = pieces(start, end + past_end, size, gaps, past_end)
+                gapped += 1
+            for first, last, part, within in held:
+                ids.append(id)
+                lower.append(first)
+                upper.append(last)
+                nbytes.append(part)
+                offsets.append(offset + within if offset >= 0 else offset)
+                alignments.append(math.gcd(alignment, within))
+                labels.append(unprotect_cell(row[6].strip()))
             if len(ids) > limits.MAX_EVENTS // 2:
                 raise InputError(f"more than {limits.MAX_EVENTS // 2:,} buffers; split the file")
-            for column, value in (
-                (lower, start),
-                (upper, end + past_end),
-                (nbytes, size),
-                (offsets, offset),
-            ):
-                column.append(value)
-            alignments.append(alignment)
-            labels.append(unprotect_cell(row[6].strip()))
+    if gapped:
+        log.warning(
+            "%s: buffers with 'gaps', each read as several that a policy may place apart: %d",
+            *(source.name, gapped),
+        )
 
     form, distinct = encode(alignments)
     freed = np.ones(len(ids), np.bool_)
@@ -112,11 +127,24 @@ def read(source: Source) -> Trace:
     )
     planned = np.asarray(offsets)
     if len(planned) and planned.min() >= 0:
+        if not (closed or source.reading.input_format) and planned_as_closed(table, planned):
+            _warn_if_closed_is_higher(trace)
         arena = Request(int((planned + table.nbytes).max()))
         return replace(trace, recording=Recording(Plan([arena], np.zeros_like(planned), planned)))
     if planned.max(initial=-1) >= 0:
         log.warning("%s: ignoring the column 'offset', since only some rows have one", source.name)
     return trace
+
+
+def _warn_if_closed_is_higher(trace: Trace) -> None:
+    closed = replace(trace, lifetimes=replace(trace.lifetimes, end=trace.lifetimes.end + 1))
+    if closed.peak_live_bytes > trace.peak_live_bytes:
+        log.warning(
+            "%s: read as half-open, [lower, upper), but its offsets also hold for closed "
+            "lifetimes, as IREE writes them, where the peak is %s bytes and not %s; "
+            "if they are closed, %s (lifetime-csv says that they are not)",
+            *(trace.name, f"{closed.peak_live_bytes:,}", f"{trace.peak_live_bytes:,}", _AS_CLOSED),
+        )
 
 
 def overwrites_path(beside: Path) -> Path:
@@ -223,3 +251,5 @@ FORMAT = Format(
     endings=(".csv", ".csv.gz"),
     lifetimes=True,
 )
+CLOSED = Format("closed lifetime CSV", lambda source: False, lambda source: read(source, True))
+"""Its header is the same, so it has to be asked for."""

@@ -7,9 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from allocators.errors import InputError
-from harness.formats import event_csv, lifetime_csv, snapshot
-from harness.formats.format import Format, warn_of_loss
-from harness.formats.logs import malloc_lab, mtrace, opencl_intercept, rmm, torch_profiler
+from harness.formats import event_csv, lifetime_csv, memory_viz, snapshot, unread
+from harness.formats.format import Format, key_of, warn_of_loss
+from harness.formats.installed import installed_formats
+from harness.formats.logs import (
+    heaptrack,
+    malloc_lab,
+    mtrace,
+    opencl_intercept,
+    rmm,
+    rmm_2019,
+    torch_profiler,
+    umpire,
+)
 from harness.formats.models import onnx_model, own_json, tflite_model, tvm
 from harness.formats.parquet import file as parquet
 from harness.formats.source import PLAINLY, ReadOptions, Source, UnknownFormat
@@ -23,7 +33,11 @@ FORMATS: list[Format] = [
     parquet.FORMAT,
     snapshot.PICKLE,
     torch_profiler.FORMAT,
+    heaptrack.FORMAT,
+    umpire.FORMAT,
+    memory_viz.FORMAT,
     rmm.FORMAT,
+    rmm_2019.FORMAT,
     opencl_intercept.FORMAT,
     mtrace.FORMAT,
     malloc_lab.FORMAT,
@@ -34,15 +48,54 @@ FORMATS: list[Format] = [
     onnx_model.FORMAT,
     event_csv.FORMAT,
     lifetime_csv.FORMAT,
+    lifetime_csv.CLOSED,
 ]
 """The surest signs come first: a table's header may stand anywhere near the top. JSON that is
 streamed comes before JSON that has to be parsed whole to be recognised."""
 
 
+def format_key(name: str) -> str:
+    """The key of the format that a user means: the whole of it, or words that only it has."""
+    wanted = key_of(name)
+    if any(format.key == wanted for format in FORMATS):
+        return wanted
+    keys = list(dict.fromkeys(format.key for format in (*FORMATS, *installed_formats())))
+    matches = [wanted] if wanted in keys else [key for key in keys if f"-{wanted}-" in f"-{key}-"]
+    if len(matches) != 1:
+        raise InputError(
+            f"--input-format: {name!r:.60} is not one format; "
+            f"use one of {', '.join(sorted(matches or keys))}"
+        )
+    return matches[0]
+
+
+def _format_of(source: Source) -> Format:
+    """Installed formats come after ours, so that a new package changes no trace that was read."""
+    if source.reading.input_format is not None:
+        key = format_key(source.reading.input_format)
+        named = [f for f in FORMATS if f.key == key] or [
+            f for f in installed_formats() if f.key == key
+        ]
+        return (_recognised(named, source) if len(named) > 1 else None) or named[0]
+    damage = None
+    try:
+        if format := _recognised(FORMATS, source):
+            return format
+    except InputError as error:  # as JSON it may be damaged, and yet be whole as something else
+        damage = error
+    if format := _recognised(installed_formats(), source):
+        return format
+    if refusal := unread.refusal(source):
+        raise UnknownFormat(refusal)
+    raise damage or _unknown(source)
+
+
+def _recognised(formats: list[Format], source: Source) -> Format | None:
+    return next((format for format in formats if format.recognise(source)), None)
+
+
 def read(source: Source) -> Trace:
-    format = next((format for format in FORMATS if format.recognise(source)), None)
-    if format is None:
-        raise _unknown(source)
+    format = _format_of(source)
     trace = format.read(source)
     if not len(trace):
         raise InputError(f"{source.name}:1: no allocations; record at least one")
@@ -73,9 +126,12 @@ def _warn_of_failures(trace: Trace, reading: ReadOptions) -> None:
 
 
 def read_graphs(source: Source) -> list[Graph]:
-    for format in FORMATS:
-        if format.read_graphs and format.recognise(source):
-            return format.read_graphs(source)
+    models = [format for format in FORMATS if format.read_graphs]
+    format = _format_of(source) if source.reading.input_format else _recognised(models, source)
+    if format and format.read_graphs:
+        return format.read_graphs(source)
+    if refusal := unread.refusal(source):
+        raise InputError(refusal)
     known = ", ".join(format.name for format in FORMATS if format.read_graphs)
     raise InputError(f"{source.name}: not a model; give one of {known}")
 
@@ -95,7 +151,8 @@ def _unknown(source: Source) -> InputError:
         return UnknownFormat(f"{source.name}: a workbook or archive; save the trace in it as CSV")
     return UnknownFormat(
         f"{source.name}:1: not a known kind of trace; "
-        "record one with allocbench record, or give a CSV a header such as op,id,size"
+        "record one with allocbench record, give a CSV a header such as op,id,size, "
+        "or name the format with --input-format"
     )
 
 

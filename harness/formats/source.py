@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from allocators.errors import InputError
+from harness.formats import zstd
 from harness.formats.encoding import WINDOWS, encoding_of, whole_characters
 from harness.graphs.dims import DimValues
 from harness.traces import limits
@@ -33,6 +34,8 @@ class ReadOptions:
     failed_device: bool = False
     """Whether the caller reports failures itself, and so wants the device that had one."""
     progress: Progress = lambda doing: None
+    input_format: str | None = None
+    """The format that files are read as, whatever they look like."""
 
 
 PLAINLY = ReadOptions()
@@ -53,11 +56,11 @@ class PastLimit(Exception):
 
 
 class _Inflated(io.RawIOBase):
-    """Gzip data, within the limits on its size."""
+    """Gzip or Zstandard data, within the limits on its size."""
 
-    def __init__(self, packed: IO[bytes]) -> None:
+    def __init__(self, packed: IO[bytes], is_zstd: bool) -> None:
         self._packed = packed
-        self._stream = gzip.GzipFile(fileobj=packed)
+        self._stream = zstd.ZstdFile(packed) if is_zstd else gzip.GzipFile(fileobj=packed)
         # A bomb at the start is found here, before a parser spends minutes on its first part.
         grace = limits.EXPANSION_GRACE_BYTES
         while self.tell() <= grace and packed.tell() * limits.MAX_EXPANSION <= 2 * grace:
@@ -144,6 +147,12 @@ class Source:
         self.dims = dims or {}
         """The values of a model's symbolic dimensions."""
 
+    def inner(self, content: bytes, device: str | None) -> "Source":
+        """A file that this one holds, under the same name."""
+        inner = Source(self.path, self.name, device, self.dims, self.reading)
+        inner._piped = content
+        return inner
+
     @functools.cached_property
     def _piped(self) -> bytes | None:
         """A pipe can be read only once, so its content is kept."""
@@ -156,14 +165,22 @@ class Source:
     def binary(self) -> Iterator[IO[bytes]]:
         try:
             with self.path.open("rb") if self._piped is None else io.BytesIO(self._piped) as raw:
-                compressed = raw.read(2) == b"\x1f\x8b"
+                magic = raw.read(4)
                 raw.seek(0)
-                yield io.BufferedReader(_Inflated(raw), _HEAD_BYTES) if compressed else raw
+                if magic == zstd.MAGIC or magic.startswith(b"\x1f\x8b"):
+                    yield io.BufferedReader(_Inflated(raw, magic == zstd.MAGIC), _HEAD_BYTES)
+                else:
+                    yield raw
         except PastLimit as error:
             raise InputError(f"{self.name}: {error}") from None
         except (gzip.BadGzipFile, zlib.error, EOFError):
             raise InputError(
                 f"{self.name}: the gzip data is damaged or cut short; copy the file again"
+            ) from None
+        except zstd.DamagedZstd:
+            raise InputError(
+                f"{self.name}: the zstd data is damaged or cut short; "
+                "copy the file again, or recover what is left with zstd -dc"
             ) from None
         except OSError as error:
             reason = error.strerror or error

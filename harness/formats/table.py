@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from operator import itemgetter
 
 from allocators.errors import InputError, suggest
-from harness.formats.source import Source
+from harness.formats.source import Source, UnknownFormat
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 200
@@ -39,6 +39,17 @@ def find_header(source: Source, wanted: Callable[[Collection[str]], bool]) -> He
             if wanted(names := tuple(map(column_name, cells))):
                 return Header(number, delimiter, names)
     return None
+
+
+def require_header(
+    source: Source, wanted: Callable[[Collection[str]], bool], example: str
+) -> Header:
+    if (header := find_header(source, wanted)) is None:
+        raise UnknownFormat(
+            f"{source.name}:1: no header in the first {_MOST_TITLE_LINES} lines; "
+            f"add one such as {example}"
+        )
+    return header
 
 
 def column_name(cell: str) -> str:

@@ -88,6 +88,7 @@ class Bench:
             failed_device=failed_device,
             progress=self.doing,
             timeout=self._timeout,
+            input_format=self.conditions.input_format,
         )
 
     def trace(self, source: TraceLike, *, failed_device: bool = False) -> Trace:
@@ -101,7 +102,7 @@ class Bench:
         loaded = load_all(
             listed(sources),
             self.conditions.dims,
-            reading=ReadOptions(progress=self.doing),
+            reading=ReadOptions(progress=self.doing, input_format=self.conditions.input_format),
             timeout=self._timeout,
         )
         return [self.conditions.prepare(trace) for trace in loaded]

@@ -1,5 +1,6 @@
 """The lines of a log whose writer may have been stopped at any byte."""
 
+import csv
 import logging
 import re
 from collections.abc import Callable, Iterator
@@ -46,6 +47,14 @@ def open_lines(
             yield lines()
         except InputError as error:
             raise InputError(f"{source.name}:{number}: {error}") from None
+
+
+def split_cells(line: str, delimiter: str) -> list[str]:
+    try:
+        row = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error as error:
+        raise InputError(f"{error}; check its quotes") from None
+    return [cell.strip() for cell in row]
 
 
 def pointer(text: str) -> int:

@@ -8,11 +8,11 @@ from allocators.errors import InputError
 from harness.formats.addresses import AddressBuilder
 from harness.formats.format import Format
 from harness.formats.logs.lines import open_lines
-from harness.formats.source import Source
+from harness.formats.source import Source, UnknownFormat
 from harness.traces.trace import Trace
 
 _COUNT = re.compile(r"-?[0-9]{1,19}")
-_OPERATION = re.compile(r"([ar])\s+([0-9]{1,19})\s+([0-9]{1,19})|f\s+(-1|[0-9]{1,19})")
+_OPERATION = re.compile(r"([ar])\s+([0-9]{1,19})(?:\s+([0-9]{1,19}))?|f\s+(-1|[0-9]{1,19})")
 
 log = logging.getLogger("allocbench")
 
@@ -32,17 +32,42 @@ def recognise(source: Source) -> bool:
 
 
 def read(source: Source) -> Trace:
-    header = _header(source)
+    if not (header := _header(source)):
+        raise UnknownFormat(
+            f"{source.name}:1: no header; put the counts of ids and operations on a line each"
+        )
     promised = header[1 if len(header) == 2 else 2]
-    heap, done = AddressBuilder(), 0
+    heap, done, unsized = AddressBuilder(), 0, 0
+    nbytes: int | None = None
 
     def is_whole(line: str) -> bool:
-        return done + 1 == promised and _OPERATION.fullmatch(line.lower()) is not None
+        operation = _OPERATION.fullmatch(line.lower())
+        return done + 1 == promised and operation is not None and any(operation.group(3, 4))
 
     with open_lines(source, is_whole) as lines:
         for line in itertools.islice((x for x in lines if x[0] != "#"), len(header), None):
-            _apply(heap, line)
+            if not (operation := _OPERATION.fullmatch(line.lower())):
+                raise InputError(
+                    f"{line[:60]!r} is no operation; write a ID SIZE, r ID SIZE or f ID"
+                )
             done += 1
+            if operation[4]:
+                if operation[4] != "-1":
+                    heap.free(int(operation[4]))
+                continue
+            # The course's driver reads a size with scanf, which leaves the last one in place.
+            if operation[3]:
+                nbytes = int(operation[3])
+            elif nbytes is None:
+                raise InputError(f"{line!r} has no size, nor has a line above; write a ID SIZE")
+            else:
+                unsized += 1
+            _allocate(heap, operation[1], int(operation[2]), nbytes)
+    if unsized:
+        log.warning(
+            "%s: lines with no size, given the size before them as the lab's driver does: %d",
+            *(source.name, unsized),
+        )
     if done != promised:
         log.warning(
             "%s: the header counts %d operations but the file holds %d; check that it is complete",
@@ -51,14 +76,7 @@ def read(source: Source) -> Trace:
     return heap.build(source.name)
 
 
-def _apply(heap: AddressBuilder, line: str) -> None:
-    if not (operation := _OPERATION.fullmatch(line.lower())):
-        raise InputError(f"{line[:60]!r} is no operation; write a ID SIZE, r ID SIZE or f ID")
-    if operation[4]:
-        if operation[4] != "-1":
-            heap.free(int(operation[4]))
-        return
-    letter, id, nbytes = operation[1], int(operation[2]), int(operation[3])
+def _allocate(heap: AddressBuilder, letter: str, id: int, nbytes: int) -> None:
     if id in heap:
         if letter == "a":
             raise InputError(f"id {id} is still live; free it first, or resize it with r")

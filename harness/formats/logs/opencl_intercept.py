@@ -24,8 +24,8 @@ _SIGNATURE = re.compile(
 )
 _CALL = re.compile(r"(>>>>|<<<<)\s(.{0,120}?)\b(cl[A-Z]\w*)(.*)")
 _THREAD = re.compile(r"\b(?:TID|TNum)\s*=\s*(\w+)")
-_FIELD = re.compile(r"\b(\w+)\s*=\s*([^\s,]+)")
-_RETURNED = re.compile(r"\breturned\s+([^\s,]+)")
+_FIELD = re.compile(r"\b(\w+)\s*=\s*([^\s,;]+)")
+_RETURNED = re.compile(r"\b(?:returned|created)\s+([^\s,;]+)")
 _FAILED = re.compile(r"->\s*(?!CL_SUCCESS)\S")
 _CREATES = re.compile(
     r"clCreate(?:(?:Sub)?Buffer|Image|Pipe|From(?:GL|EGL|D3D|DX9|VA))\w*"
@@ -72,6 +72,13 @@ def read(source: Source) -> Trace:
             "record the whole run with CLI_CallLogging=1"
         )
     skipped = {"unknown_size_skipped": calls.unsized.total()} if calls.unsized else {}
+    if calls.unnamed_frees:
+        skipped["unnamed_frees"] = calls.unnamed_frees
+        log.warning(
+            "%s: the log does not say which pointers clEnqueueSVMFree freed, so they stay live "
+            "until their address comes back, and the peak may be too high; such pointers: %d",
+            *(source.name, calls.unnamed_frees),
+        )
     return calls.heap.build(source.name, **skipped)
 
 
@@ -89,11 +96,12 @@ class _Calls:
     def __init__(self) -> None:
         self.heap = AddressBuilder()
         self.unsized: Counter[str] = Counter()
+        self.unnamed_frees = 0
         self._objects: dict[int, _Object] = {}
         self._entered: dict[tuple[str, str], list[dict[str, str]]] = {}
 
     def is_whole(self, line: str) -> bool:
-        if line.endswith(("-> CL_SUCCESS", "shutdown complete.")):
+        if line.endswith(("-> CL_SUCCESS", "shutdown complete.")) or "; EnqueueCounter" in line:
             return True
         handle = re.search(r"\bmem = ((?:0x)?[0-9a-fA-F]{1,16})$", line)
         return handle is not None and pointer(handle[1]) in self._objects
@@ -117,6 +125,9 @@ class _Calls:
                 self._create(call, pointer(returned[1]), fields)
             else:
                 self.unsized[call] += 1
+        elif arrows == ">>>>" and call in ("clEnqueueSVMFree", "clEnqueueSVMFreeARM"):
+            count = dict(_FIELD.findall(rest)).get("num_svm_pointers", "1")
+            self.unnamed_frees += cells.size("num_svm_pointers", count)
         # A release counts on entry: another thread may get the handle before the exit is logged.
         elif arrows == ">>>>" and (call in _RELEASES or call == "clRetainMemObject"):
             fields = dict(_FIELD.findall(rest))

@@ -1,6 +1,5 @@
 """The CSV log of the RAPIDS Memory Manager. Its times have no date, so file order is kept."""
 
-import csv
 from collections.abc import Collection
 
 from allocators.errors import InputError, suggest
@@ -8,9 +7,9 @@ from allocators.lifetimes import Form
 from harness.formats import cells
 from harness.formats.addresses import AddressBuilder
 from harness.formats.format import Format
-from harness.formats.logs.lines import open_lines, pointer
+from harness.formats.logs.lines import open_lines, pointer, split_cells
 from harness.formats.source import Source
-from harness.formats.table import column_name, column_picker, find_header
+from harness.formats.table import column_name, column_picker, find_header, require_header
 from harness.traces.trace import Trace
 
 _COLUMNS = ("action", "pointer", "size", "stream", "thread", "time")
@@ -26,8 +25,7 @@ def recognise(source: Source) -> bool:
 
 
 def read(source: Source) -> Trace:
-    header = find_header(source, _is_header)
-    assert header is not None
+    header = require_header(source, _is_header, "Thread,Time,Action,Pointer,Size,Stream")
     pick = column_picker(f"{source.name}:{header.line}", header.names, _COLUMNS)
     width = max(index for index, name in enumerate(header.names) if name) + 1
     heap = AddressBuilder()
@@ -35,7 +33,7 @@ def read(source: Source) -> Trace:
     defaults = len(streams)
 
     def is_whole(line: str) -> bool:
-        row = _split(line, header.delimiter)
+        row = split_cells(line, header.delimiter)
         if len(row) < width or not row[width - 1]:
             return False
         action, _, _, stream = pick([*row, ""])[:4]
@@ -44,7 +42,7 @@ def read(source: Source) -> Trace:
 
     with open_lines(source, is_whole, skip=header.line) as lines:
         for line in lines:
-            row = _split(line, header.delimiter)
+            row = split_cells(line, header.delimiter)
             if not any(row) or (row[0].startswith("#") and len(row) != width):
                 continue
             if any(row[width:]):
@@ -70,14 +68,6 @@ def read(source: Source) -> Trace:
                     f"unknown action {action[:40]!r}; {suggest(action[:40], _ACTIONS)}"
                 )
     return heap.build(source.name)
-
-
-def _split(line: str, delimiter: str) -> list[str]:
-    try:
-        row = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    except csv.Error as error:
-        raise InputError(f"{error}; check its quotes") from None
-    return [cell.strip() for cell in row]
 
 
 FORMAT = Format("RMM log", recognise, read)

@@ -14,8 +14,9 @@ from harness.engine.job import Job, bare_row
 from harness.engine.matrix import REFERENCE_POLICIES
 from harness.engine.result import Result
 from harness.execution.executor import Executor
+from harness.formats.source import ReadOptions
 from harness.graphs.dims import with_dims
-from harness.loading import TraceLike, exists, find_file, is_run, load, load_all, moved
+from harness.loading import TraceLike, exists, find_file, is_run, load, load_all, moved, with_format
 from harness.record.errors import ProgramFailed
 from harness.traces.digest import digest
 from harness.traces.trace import Trace
@@ -48,13 +49,17 @@ class Selection:
         self._prepared: dict[tuple[str, Conditions], Trace] = {}
         programs = [self._rebase_program(str(source)) for source in sources if is_run(source)]
         files = [source for source in sources if not is_run(source)]
+        reading = ReadOptions(input_format=conditions.input_format)
         # An empty folder selects nothing, which the gate reports in its own way.
-        for trace in map(self._rename, load_all(files, conditions.dims, skip_empty=True)):
+        loaded = load_all(files, conditions.dims, skip_empty=True, reading=reading)
+        for trace in map(self._rename, loaded):
             first = self._traces.setdefault(trace.name, trace)
             if first is not trace and digest(first) != digest(trace):
                 raise InputError(f"{trace.name}: two traces have this name; save each to a file")
         if conditions.dims and not sources:
             log.warning("--dim is ignored, since a baseline's rows have their own; name a model")
+        if conditions.input_format and not sources:
+            log.warning("--input-format is ignored, since a baseline's rows have their own")
         known = list(baseline.entries)
         names = [*self._traces, *programs] if sources else [cell.trace for cell in known]
         named = [self._rebase_spec(spec) for spec in specs]
@@ -78,7 +83,8 @@ class Selection:
         if not exists(trace.name, Path()):
             raise InputError(f"{trace.name}: a baseline names its traces; save this one to a file")
         dims = self._conditions.dims if trace.is_model and find_file(trace.name) else {}
-        return replace(trace, name=with_dims(moved(trace.name, self._rebase), dims))
+        name = with_format(trace.name, self._conditions.input_format)
+        return replace(trace, name=with_dims(moved(name, self._rebase), dims))
 
     def _rebase_program(self, name: str) -> str:
         rebased = moved(name, self._rebase)

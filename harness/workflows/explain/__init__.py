@@ -34,6 +34,6 @@ def explain(
 def _read(source: TraceLike, bench: Bench) -> list[Trace]:
     traces = [source]
     if isinstance(source, str | os.PathLike) and os.path.isdir(os.path.expanduser(source)):  # noqa: PTH111, PTH112
-        reading = ReadOptions(failed_device=True, progress=bench.doing)
+        reading = ReadOptions(True, bench.doing, bench.conditions.input_format)
         traces = list(load_all([source], bench.conditions.dims, reading=reading))
     return [bench.trace(each, failed_device=True) for each in traces]

@@ -96,6 +96,7 @@ def graph(
     file: Place | Trace,
     *,
     dims: DimValues | Iterable[str] | None = None,
+    input_format: str | None = None,
     merge: bool = False,
     backend: str | Iterable[str] | None = None,
     capacity: Size | None = None,
@@ -109,12 +110,12 @@ def graph(
     `capacity` workspaces are chosen to fit it. `output` is a file to write the trace to.
     """
     name = file.name if isinstance(file, Trace) else os.fspath(file)
-    conditions = Conditions.parse(dims=dims, capacity=capacity)
+    conditions = Conditions.parse(dims=dims, input_format=input_format, capacity=capacity)
     check_report(report)
     if output is not None:
         formats.writer_for(output)
         check_output(Path(output), model=found[0].path if (found := find_file(name)) else None)
-    runs, device = _load(name, conditions.dims)
+    runs, device = _load(name, conditions)
     run = _neediest(runs)
     unsized = liveness.report_unsized(run)
     assigned = regions.assign_backends(run, listed(backend))
@@ -132,9 +133,9 @@ def graph(
     return memory._reported(report)
 
 
-def _load(name: str, dims: DimValues) -> tuple[list[Graph], str | None]:
+def _load(name: str, conditions: Conditions) -> tuple[list[Graph], str | None]:
     """The model's runs, and the device if its name chooses one."""
-    runs = load_graphs(name, dims)
+    runs = load_graphs(name, conditions.dims, conditions.input_format)
     if not runs[0].operators:
         raise InputError(f"{name}: the graph has no operators; check that it is the right file")
     found = find_file(name)

@@ -95,6 +95,7 @@ def init(
         or listed(allocators)
         or conditions.defining
         or conditions.dims
+        or conditions.input_format
         or strict is not None
         or build is not None
         or tolerances
