@@ -241,6 +241,12 @@ class Source:
         """The JSON object, parsed once for every format that looks at it; else None."""
         return self.json() if self.is_json else None
 
+    def json_object(self) -> dict[str, Any]:
+        """`document`, for a reader that was named and so cannot count on one."""
+        if not isinstance(self.document, dict):
+            raise UnknownFormat(f"{self.name}:1: not a JSON object; check --input-format")
+        return self.document
+
     def json(self) -> Any:
         with self.binary() as stream:
             content = read_whole(stream)

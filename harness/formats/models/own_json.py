@@ -186,5 +186,8 @@ def _item(operator: Operator, index: int, fields: dict[str, tuple[str, ...]]) ->
 
 
 FORMAT = importing.model_format(
-    "graph JSON", ".json", recognise, lambda source, dims: read(source.name, source.document, dims)
+    "graph JSON",
+    ".json",
+    recognise,
+    lambda source, dims: read(source.name, source.json_object(), dims),
 )

@@ -152,7 +152,7 @@ def _reference(entry: Any, first: list[int], before: int) -> str:
 
 
 def _read_source(source: Source, dims: Dims) -> Graph:
-    return read(source.name, source.document)
+    return read(source.name, source.json_object())
 
 
 FORMAT = importing.model_format("TVM graph", ".json", recognise, _read_source)
