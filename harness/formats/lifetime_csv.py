@@ -67,7 +67,7 @@ def read(source: Source, closed: bool = False) -> Trace:
 
     ids: list[str] = []
     labels, alignments, gapped = [], [], 0
-    lower, upper, nbytes, offsets = (array("q") for _ in range(4))
+    lower, upper, nbytes, offsets, sizes = (array("q") for _ in range(5))
     with open_rows(source, header, _COLUMNS) as rows:
         for row in rows:
             if column_name(row[3]) == "size" and row[1].strip().lower() in (
@@ -76,7 +76,7 @@ def read(source: Source, closed: bool = False) -> Trace:
                 "begin",
             ):
                 raise InputError("a second header; keep one table in the file")
-            if _is_total(row, nbytes, header.delimiter):
+            if _is_total(row, sizes, header.delimiter):
                 log.warning("%s: leaving out the row %r, a sum of the others", source.name, row[0])
                 continue
             start, end = (
@@ -97,6 +97,7 @@ def read(source: Source, closed: bool = False) -> Trace:
                 raise InputError(f"buffer {id} ends at {end} but starts at {start}; {rule}")
             if not alignment or max(end + 1, offset + size) > MAX_BYTES:
                 raise InputError("an alignment of 0, or a figure beyond 63 bits; correct it")
+            sizes.append(size)  # by row, where `nbytes` is by piece
             held: Iterable[tuple[int, int, int, int]] = [(start, end + past_end, size, 0)]
             if row[7] and (gaps := cells.clean(row[7])):
                 held = pieces(start, end + past_end, size, gaps, past_end)

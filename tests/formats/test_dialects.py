@@ -37,6 +37,12 @@ def test_another_buffer_may_lie_in_a_gap(gap, size, write):
     assert (row.outcome, row.peak_live_bytes, row.peak_reserved_bytes) == ("ok", 100, 100)
 
 
+def test_a_total_is_of_the_rows_and_not_of_their_pieces(write):
+    text = "id,lower,upper,size,gaps\na,0,9,10,3-7\nb,3,7,10,\nTotal,3,16,20,\n"
+
+    assert load(write("t.csv", text)).peak_live_bytes == 10
+
+
 @pytest.mark.parametrize("gaps", ["3", "3-11", "3-5 4-6", "3-5@0:101"])
 def test_impossible_gaps_are_refused(gaps, write):
     with pytest.raises(InputError, match=r"t\.csv:2: .*gap"):

@@ -23,7 +23,7 @@ log = logging.getLogger("allocbench")
 
 
 def _is_header(names: Collection[str]) -> bool:
-    return all(name in names for name in _USED[:3])
+    return "op" not in names and (set(_USED[:3]) <= set(names) or set(_UNUSED[:3]) <= set(names))
 
 
 def recognise(source: Source) -> bool:
@@ -33,6 +33,8 @@ def recognise(source: Source) -> bool:
 def read(source: Source) -> Trace:
     header = require_header(source, _is_header, "Event Type,Device ID,Address,Stream,Size")
     names, delimiter = header.names, header.delimiter
+    if missing := [name for name in _USED[:3] if name not in names]:
+        raise InputError(f"{source.name}:{header.line}: no {missing[0]!r} column; restore it")
     pick = column_picker(f"{source.name}:{header.line}", names, _USED + _UNUSED)
     width = max(index for index, name in enumerate(names) if name) + 1
     needed = max(index for index, name in enumerate(names) if name in _USED[:5]) + 1
