@@ -11,7 +11,7 @@ import pytest
 from harness import load_history
 from harness.traces.stacks import Frame
 from harness.workflows.check.baseline import LIVE
-from harness.workflows.commits.held import Held, grown
+from harness.workflows.commits.held import HeldLine, grown
 from tests.record.programs import needs_torch
 
 pytestmark = pytest.mark.slow
@@ -79,17 +79,17 @@ def lines(rows):
 
 def test_a_line_is_known_after_it_moved_or_was_edited():
     before = [
-        Held("a.py", 1, "f", 10, "edited"),
-        Held("a.py", 2, "f", 20, "twin"),
-        Held("a.py", 3, "f", 30, "twin"),
-        Held("a.py", 9, "f", 40, "moved"),
+        HeldLine("a.py", 1, "f", 10, "edited"),
+        HeldLine("a.py", 2, "f", 20, "twin"),
+        HeldLine("a.py", 3, "f", 30, "twin"),
+        HeldLine("a.py", 9, "f", 40, "moved"),
     ]
     after = [
-        Held("a.py", 1, "f", 11, "edit"),
-        Held("a.py", 2, "f", 5, "new"),
-        Held("a.py", 3, "f", 27, "twin"),
-        Held("a.py", 4, "f", 30, "twin"),
-        Held("b.py", 1, "g", 40, "moved"),
+        HeldLine("a.py", 1, "f", 11, "edit"),
+        HeldLine("a.py", 2, "f", 5, "new"),
+        HeldLine("a.py", 3, "f", 27, "twin"),
+        HeldLine("a.py", 4, "f", 30, "twin"),
+        HeldLine("b.py", 1, "g", 40, "moved"),
     ]
 
     assert grown(before, after) == (

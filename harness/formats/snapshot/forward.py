@@ -28,7 +28,7 @@ from harness.formats.snapshot.history import (
     Event,
     Refusal,
 )
-from harness.formats.snapshot.records import PAGE, HeldBlock, SnapshotState
+from harness.formats.snapshot.records import PAGE, Held, SnapshotState
 from harness.formats.snapshot.sites import Sites
 from harness.traces import limits
 from harness.traces.builder import too_many_events
@@ -300,7 +300,7 @@ def _heap(
     first: SnapshotState, streams: _Streams, history: DeviceHistory
 ) -> tuple[Segment, ...] | None:
     """The first state in address order, or None if its blocks do not tile into its segments."""
-    pieces: dict[int, HeldBlock] = dict(first.segments)
+    pieces: dict[int, Held] = dict(first.segments)
     bases: dict[tuple[int, bool], int] = {}
     start = None
     for address, page in sorted(first.pages.items()):

@@ -19,7 +19,7 @@ PAGE = 2 * MIB
 log = logging.getLogger("allocbench")
 
 
-class HeldBlock(NamedTuple):
+class Held(NamedTuple):
     """A segment, or a page of an expandable one."""
 
     size: int
@@ -41,17 +41,17 @@ class Live(NamedTuple):
 class SnapshotState:
     """The allocator at one moment, by address."""
 
-    segments: dict[int, HeldBlock] = field(default_factory=dict)
-    pages: dict[int, HeldBlock] = field(default_factory=dict)
+    segments: dict[int, Held] = field(default_factory=dict)
+    pages: dict[int, Held] = field(default_factory=dict)
     live: dict[int, Live] = field(default_factory=dict)
-    private: dict[int, HeldBlock] = field(default_factory=dict)
+    private: dict[int, Held] = field(default_factory=dict)
     """The segments of CUDA graphs' own pools, whenever they were made."""
 
     @property
     def reserved_bytes(self) -> int:
         return sum(held.size for held in self.segments.values()) + len(self.pages) * PAGE
 
-    def map(self, address: int, size: int, page: HeldBlock) -> None:
+    def map(self, address: int, size: int, page: Held) -> None:
         added = pages(address, size)
         if (len(self.pages) + len(added)) * PAGE > limits.MAX_MAPPED_BYTES:
             raise InputError(
@@ -84,7 +84,7 @@ def final_state(segments: Iterable[Mapping[str, Any]], sites: Sites) -> Snapshot
         address, size = natural(segment["address"]), natural(segment["total_size"])
         stream, small = operator.index(segment.get("stream", 0)), segment["segment_type"] == "small"
         pool = segment.get("segment_pool_id") or (0, 0)
-        held = HeldBlock(size, stream, small, tuple(map(int, pool[:2])))
+        held = Held(size, stream, small, tuple(map(int, pool[:2])))
         if any(held.pool):
             state.private[address] = held
         if segment.get("is_expandable"):

@@ -17,7 +17,7 @@ from harness.formats.snapshot.history import (
     UNMAP,
     DeviceHistory,
 )
-from harness.formats.snapshot.records import PAGE, HeldBlock, Live, SnapshotState, pages
+from harness.formats.snapshot.records import PAGE, Held, Live, SnapshotState, pages
 from harness.traces import limits
 
 
@@ -45,13 +45,13 @@ def rewind(
         elif action == SEGMENT_ALLOC:
             state.segments.pop(address, None)
         elif action == SEGMENT_FREE:
-            state.segments[address] = HeldBlock(size, stream, small=size == 2 * MIB)
+            state.segments[address] = Held(size, stream, small=size == 2 * MIB)
         elif action == MAP:
             for page in pages(address, size):
                 state.pages.pop(page, None)
         else:
             small = size % (20 * MIB) != 0 or address in small_pages
-            state.map(address, size, HeldBlock(PAGE, stream, small))
+            state.map(address, size, Held(PAGE, stream, small))
     _recover_sizes(state, history, settings)
     return state
 

@@ -18,7 +18,7 @@ from harness.system import git
 from harness.system.builds import BuildFailed
 from harness.workflows.bench import Progress
 from harness.workflows.check.baseline import LIVE
-from harness.workflows.commits.held import Held, held_by_line
+from harness.workflows.commits.held import HeldLine, held_by_line
 from harness.workflows.commits.pace import SECONDS, Pace
 from harness.workflows.commits.site import BuiltTree, NotTimed, Origin, StaleLibrary, is_allocbench
 from harness.workflows.commits.worktree import Worktree, temporary_worktree
@@ -50,7 +50,7 @@ class Reading(NamedTuple):
     """False if the commit does not build, or lacks the policy."""
     late: bool = False
     pace: Pace | None = None
-    lines: tuple[Held, ...] = ()
+    lines: tuple[HeldLine, ...] = ()
     program_failed: bool = False
 
 

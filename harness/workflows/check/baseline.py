@@ -19,7 +19,7 @@ from harness.engine.result import Result
 from harness.loading import exists, is_run
 from harness.system import git
 from harness.system.files import check_version, locked, write_text
-from harness.workflows.commits.held import Held
+from harness.workflows.commits.held import HeldLine
 from harness.workflows.commits.pace import DEFAULT_TOLERANCE, SECONDS
 from harness.workflows.commits.site import library_of
 
@@ -52,7 +52,7 @@ class Content(NamedTuple):
     """What a baseline remembers of a trace."""
 
     digest: str
-    lines: tuple[Held, ...] = ()
+    lines: tuple[HeldLine, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ class _Row(msgspec.Struct):
     cold: bool = False
     device: str = "sim"
     exact: bool = True
-    lines: tuple[Held, ...] = ()
+    lines: tuple[HeldLine, ...] = ()
 
 
 _Figures = dict[str, Annotated[int, msgspec.Meta(ge=0)]]

@@ -22,7 +22,7 @@ from harness.traces.trace import Trace
 from harness.workflows.bench import Progress
 from harness.workflows.check.baseline import Baseline, Content, RowKey
 from harness.workflows.check.gate import NO_TRACE
-from harness.workflows.commits.held import Held, held_by_line
+from harness.workflows.commits.held import HeldLine, held_by_line
 from harness.workflows.commits.programs import stand_in
 
 log = logging.getLogger("allocbench")
@@ -157,7 +157,7 @@ class Selection:
         return Job(self._prepared[name, conditions], Spec.parse(spec), guarded)
 
 
-def lines_at_peak(name: str, trace: Trace, folder: Path) -> tuple[Held, ...]:
+def lines_at_peak(name: str, trace: Trace, folder: Path) -> tuple[HeldLine, ...]:
     """Only a program that has just run is known to match the sources in `folder`."""
     return held_by_line(trace, folder if is_run(name) else None)
 

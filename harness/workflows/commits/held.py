@@ -16,7 +16,7 @@ from harness.traces.trace import Trace
 _MOST_NAMED = 5
 
 
-class Held(NamedTuple):
+class HeldLine(NamedTuple):
     file: str
     line: int
     function: str
@@ -29,7 +29,7 @@ class Held(NamedTuple):
         return Frame(self.file, self.line, self.function)
 
 
-_SAME_LINE: tuple[Callable[[Held], Hashable], ...] = (
+_SAME_LINE: tuple[Callable[[HeldLine], Hashable], ...] = (
     lambda held: held.mark and (held.file, held.function, held.mark),
     lambda held: held.frame,  # edited where it stands
     lambda held: held.mark,  # moved to another function or file
@@ -37,11 +37,11 @@ _SAME_LINE: tuple[Callable[[Held], Hashable], ...] = (
 """Keys by which two commits' lines pair up, the surest first. An empty one pairs nothing."""
 
 
-def held_by_line(trace: Trace, sources: Path | None) -> tuple[Held, ...]:
+def held_by_line(trace: Trace, sources: Path | None) -> tuple[HeldLine, ...]:
     """In the order of the source. `sources` is the folder in which the program has just run."""
     if STACK.name not in trace.columns or not len(trace):
         return ()
-    found = sorted(Held(*each.frame, each.bytes) for each in live_at_peak(trace) if each.frame)
+    found = sorted(HeldLine(*each.frame, each.bytes) for each in live_at_peak(trace) if each.frame)
     if sources is None:
         return tuple(found)
     texts = {file: _source_lines(sources / file) for file in {held.file for held in found}}
@@ -58,7 +58,7 @@ def _mark(lines: Sequence[bytes], number: int) -> str:
     return f"{zlib.crc32(lines[number - 1].strip()):08x}" if 0 < number <= len(lines) else ""
 
 
-def grown(before: Sequence[Held], after: Sequence[Held]) -> tuple[LineChange, ...]:
+def grown(before: Sequence[HeldLine], after: Sequence[HeldLine]) -> tuple[LineChange, ...]:
     """The lines of `after` that hold more than they did, by the most first."""
     old, earlier = set(range(len(before))), dict[int, int]()
     for key in _SAME_LINE:
