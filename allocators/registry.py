@@ -23,6 +23,7 @@ BUILT_IN = {
     "texture-pool": "allocators.online.texture_pool::TexturePool",
     "torch-caching": "allocators.online.torch_caching.policy::TorchCaching",
     "bfc": "allocators.online.bfc::BFC",
+    "ort-arena": "allocators.online.ort_arena::OrtArena",
     "binned": "allocators.online.binned::Binned",
     "tlsf": "allocators.online.tlsf::TLSF",
     "pyopencl-pool": "allocators.online.pyopencl_pool::PyOpenCLPool",

@@ -34,6 +34,12 @@ class Copyable(NamedTuple):
     """A line to paste elsewhere, which is never wrapped."""
 
     text: str
+    more: Sequence[str] = ()
+    """The lines that follow it."""
+
+    @property
+    def lines(self) -> list[str]:
+        return [self.text, *self.more]
 
 
 class Lines(NamedTuple):

@@ -49,7 +49,7 @@ def _paragraphs(part: Part, level: int) -> Iterator[str]:
     if isinstance(part, Sentence):
         yield f"**{escape(part.text)}**\n" if part.tone is Tone.STRONG else f"{escape(part.text)}\n"
     elif isinstance(part, Copyable):
-        yield f"    {printable(part.text)}\n"
+        yield "".join(f"    {printable(line)}\n" for line in part.lines)
     elif isinstance(part, Lines):
         yield "".join(f"- {escape(line)}\n" for line in part.texts)
     elif isinstance(part, Table):

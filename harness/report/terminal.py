@@ -41,7 +41,7 @@ def render(document: Document, styled: bool = False) -> str:
     paragraphs.append(printed(*(_line(note, "dim") for note in document.notes)))
     for finding in document.findings:
         if isinstance(finding, Copyable):
-            paragraphs[-1] += f"    {printable(finding.text)}\n"
+            paragraphs[-1] += "".join(f"    {printable(line)}\n" for line in finding.lines)
         else:
             paragraphs.append(printed(_line(finding.text, _STYLES[finding.tone])))
     return "\n".join(filter(None, paragraphs))
@@ -73,7 +73,7 @@ def _shown(part: Part, series: Sequence[Table]) -> Iterator[RenderableType]:
     elif isinstance(part, Lines):
         yield from map(_line, part.texts)
     elif isinstance(part, Copyable):
-        yield Segments([Segment(f"    {printable(part.text)}\n")])
+        yield Segments([Segment(f"    {printable(line)}\n") for line in part.lines])
 
 
 def _ruled(table: Table) -> RichTable:

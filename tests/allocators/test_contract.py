@@ -13,6 +13,8 @@ from tests.support import ONLINE, POLICIES, any_requests, events, flat_requests,
 VARIANTS = ["pooled:page_size=1", "bucketed-1d:match_range=0", "texture-2d:leak=false"]
 VARIANTS += ["torch-caching:expandable_segments=true,roundup_power2_divisions=4", "tlsf:granule=1"]
 SPECS = [*POLICIES, *VARIANTS]
+RETURNS_ALL = {"ort-arena": "ort-arena:arena_extend_strategy=kSameAsRequested"}
+"""A doubling arena keeps its first region, as ONNX Runtime's does."""
 PARTS = ("live", "internal", "external", "cached", "transient")
 
 
@@ -56,7 +58,7 @@ def test_never_exceeds_a_capacity(spec, trace, capacity):
         assert trace.peak_live_bytes <= result.peak_reserved_bytes <= capacity
 
 
-@pytest.mark.parametrize("name", ONLINE)
+@pytest.mark.parametrize("name", [RETURNS_ALL.get(name, name) for name in ONLINE])
 @given(data=st.data())
 def test_a_trim_with_nothing_live_returns_everything(name, data):
     kind = any_requests if serves_textures(name) else flat_requests()

@@ -40,6 +40,8 @@ def figures(tuning: Tuning) -> dict[str, Any]:
         ],
         "pytorch": torch
         and {"allocator": torch.spec.typed, "line": torch.line, "unconfirmed": list(torch.options)},
+        "onnxruntime": (ort := tuning.ort)
+        and {"allocator": ort.spec.typed, "config": ort.config, "lines": ort.lines},
         "notes": notes(tuning),
     }
 
@@ -48,6 +50,7 @@ def tuning_document(tuning: Tuning, medium: Medium) -> Document:
     findings: list[Sentence | Copyable] = []
     for told, line in _advice(tuning):
         findings += [Sentence(told), Copyable(line)] if line else [Sentence(told)]
+    findings += _about_ort(tuning)
     parts = titled(tables.by_title(tuning))
     if medium is Medium.PAGE and (chart := charts.trade_off(tuning)):
         picture = Picture(chart, "Peak reserved bytes against device calls")
@@ -68,6 +71,19 @@ def _advice(tuning: Tuning) -> list[Paragraph]:
     if torch := tuning.torch:
         found.append((_about_torch(torch, tuning), torch.line))
     return found
+
+
+def _about_ort(tuning: Tuning) -> list[Sentence | Copyable]:
+    trial, ort, best = tuning.best_ort, tuning.ort, tuning.recommended
+    if trial is None or ort is None:
+        return []
+    lead = "In ONNX Runtime"
+    if best is None or best.spec != trial.spec:
+        lead = f"The best setting of ort-arena reserves {memory(trial)}. {lead}"
+    if not ort.config and not ort.shrinks:
+        return [Sentence(f"{lead}, set no options.")]
+    first, *more = ort.lines
+    return [Sentence(f"{lead}, run this before making a session:"), Copyable(first, more)]
 
 
 def _against(trial: Trial, other: Trial, name: str) -> str:

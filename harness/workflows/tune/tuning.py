@@ -9,7 +9,7 @@ from harness.engine.conditions import Conditions
 from harness.engine.job import Job
 from harness.engine.result import Result
 from harness.traces.trace import Trace
-from harness.workflows.tune import pytorch
+from harness.workflows.tune import onnxruntime, pytorch
 from harness.workflows.tune.capacity import CapacitySearch
 from harness.workflows.tune.ranking import Trial, ranked
 from harness.workflows.tune.search import SettingsSearch
@@ -106,7 +106,24 @@ class Tuning:
     @property
     def best_torch(self) -> Trial | None:
         """The best setting of `torch-caching`, whether or not another policy beats it."""
-        searches = [s for s in self._torch_searches if s.max_calls is not None]
+        return self._best_of(self._torch_searches)
+
+    @property
+    def best_ort(self) -> Trial | None:
+        """The best setting of `ort-arena`, if that policy is recommended or was named."""
+        if (best := self.recommended) and onnxruntime.is_ort(best.spec):
+            return best
+        named = [s for s in self.searches if self._named and onnxruntime.is_ort(s.space.base)]
+        return self._best_of(named)
+
+    @property
+    def ort(self) -> onnxruntime.OrtConf | None:
+        best = self.best_ort
+        return onnxruntime.ort_conf(best.spec, self.traces) if best else None
+
+    @staticmethod
+    def _best_of(among: Sequence[SettingsSearch]) -> Trial | None:
+        searches = [s for s in among if s.max_calls is not None]
         limit = min((s.max_calls or 0 for s in searches), default=0)
         bests = ranked((search.best for search in searches), limit)
         return next((t for t in bests if not t.failure and t.calls <= limit), None)
