@@ -13,7 +13,7 @@ from allocators.crashes import BrokenPolicy
 from allocators.errors import Outcome
 from allocators.specs.policy import Policy, PolicyKind
 from allocators.specs.spec import Spec
-from harness.engine import checker, metrics
+from harness.engine import checker, fidelity, metrics
 from harness.engine.conditions import Conditions
 from harness.engine.log import Gauged, Log, Stop
 from harness.engine.result import Detail, Result
@@ -99,6 +99,7 @@ def _replayed(job: Job, policy: Policy, device: Device) -> Result:
         row = _gauged(job, first)
     else:
         row = _judged(job, first, read_back.faults if read_back else {})
+        row = fidelity.checked(row, job.trace, policy, job.conditions, first)
     if first.stop:
         return row
     row = replace(row, peak_driver_bytes=driver_bytes)

@@ -22,6 +22,10 @@ class Detail:
     log: Log | None = None
     refused_heap: bool = False
     crash: str = ""
+    difference: str = ""
+    """Where it first departs from the recording, if `matches_recording` is false."""
+    warning: str = ""
+    """The end of its message, if it is a what-if on a recording that was not reproduced."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +64,7 @@ class Result:
     native: bool = False
     exact: bool = True
     earlier_bytes: int = 0
+    matches_recording: bool | None = None
     detail: Detail = field(default=Detail(), repr=False, compare=False)
 
     @property

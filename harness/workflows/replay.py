@@ -11,6 +11,7 @@ from harness.engine.job import Job
 from harness.engine.result import Result
 from harness.formats.plan_files import PlanFile
 from harness.loading import TraceLike
+from harness.workflows import self_check
 from harness.workflows.answer import Place, Record
 from harness.workflows.bench import Bench, Options
 from harness.workflows.compare import Comparison, measure
@@ -59,7 +60,7 @@ def replay(
         in_process = options.get("timeout") is None
     with Bench(options, in_process=in_process) as bench:
         job, plan_file = _prepare(trace, allocator, output, bench)
-        done = SingleReplay(bench.executor.rows([job]), bench.conditions, plan_file)
+        done = SingleReplay(self_check.rows_of([job], bench.executor), bench.conditions, plan_file)
     done._reported(bench.report).write_plan()
     return done.rows[0]
 

@@ -13,6 +13,7 @@ from harness.engine.matrix import matrix
 from harness.engine.result import Result, to_frame
 from harness.report import text
 from harness.report.document import Document, Medium
+from harness.workflows import self_check
 from harness.workflows.answer import Answer, Record
 from harness.workflows.bench import Bench, Options, Specs, Traces, listed, parse_specs
 from harness.workflows.compare import best_plan
@@ -35,7 +36,7 @@ class Comparison(Answer):
         return Status.of_rows(self.rows)
 
     def _json(self) -> Record:
-        return {"rows": self._records()}
+        return {"rows": self._records(), "warnings": self_check.carried_by(self.rows)}
 
     def _records(self) -> list[Record]:
         return [row.to_dict() for row in self.rows]
@@ -70,14 +71,20 @@ def comparison(
 
 
 def measure(asked: Sequence[Job], bench: Bench) -> list[Result]:
-    """The jobs' rows, each with the best plan that was found for its trace."""
-    jobs = [*asked, *best_plan.jobs_for(job.trace for job in asked)]
+    """The jobs' rows, each with the best plan that was found for its trace, and any warning."""
+    checks = self_check.jobs_for(asked)  # first, so that an interrupt leaves no row unchecked
+    jobs = [*checks, *asked, *best_plan.jobs_for(job.trace for job in asked)]
     finished: dict[int, Result] = {}
 
     def rows() -> list[Result]:
         order = sorted(finished)
-        marked = best_plan.beside([(jobs[index].trace, finished[index]) for index in order])
-        return [row for index, row in zip(order, marked, strict=True) if index < len(asked)]
+        done = [(jobs[index].trace, finished[index]) for index in order]
+        warnings = self_check.warnings_from(done)
+        return [
+            self_check.marked(row, warnings.get(jobs[index].trace))
+            for index, row in zip(order, best_plan.beside(done), strict=True)
+            if 0 <= index - len(checks) < len(asked)
+        ]
 
     try:
         for index, row in bench.executor.run(jobs):

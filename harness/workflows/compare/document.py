@@ -14,7 +14,7 @@ from harness.report.document import (
     Sentence,
 )
 from harness.report.series import SPLIT_COLOURS
-from harness.workflows import wording
+from harness.workflows import self_check, wording
 from harness.workflows.compare import charts, ranking, tables
 
 _TITLE = "allocator comparison"
@@ -23,17 +23,18 @@ _MOST_UNFOLDED = 4
 
 def comparison_document(rows: Sequence[Result], conditions: Conditions, medium: Medium) -> Document:
     finding = Sentence(ranking.finding(rows))
+    warnings = self_check.shown(self_check.carried_by(rows))
     if medium is Medium.TERMINAL:
-        findings = [finding] if len(rows) > 1 else []
+        findings = [finding, *warnings] if len(rows) > 1 else warnings
         return Document(_TITLE, findings, list(_by_device(rows)), tables.legend(rows))
     if medium is Medium.MARKDOWN:
-        return Document(_TITLE, [finding], list(_by_trace(rows)))
+        return Document(_TITLE, [finding, *warnings], list(_by_trace(rows)))
     devices = " and ".join(dict.fromkeys(row.device for row in rows))
     note = (
         f"Replayed on {devices}{wording.under(conditions)}. A policy marked \u2020 had foresight: "
         "it saw every lifetime before placing the first."
     )
-    return Document(_TITLE, [finding], list(_page(rows)), [note])
+    return Document(_TITLE, [finding, *warnings], list(_page(rows)), [note])
 
 
 def _by_device(rows: Sequence[Result]) -> Iterator[Section]:
@@ -42,11 +43,9 @@ def _by_device(rows: Sequence[Result]) -> Iterator[Section]:
         sections = []
         for group in ranking.by_trace(row for row in rows if row.device == device):
             messages = [
-                Sentence(
-                    f"{row.allocator} ({row.outcome}): {row.message}", tables.TONES[row.outcome]
-                )
+                Sentence(f"{row.allocator} ({row.outcome}): {message}", tables.TONES[row.outcome])
                 for row in group
-                if row.message
+                if (message := self_check.own_message(row))
             ]
             shown: list[Part] = [tables.marked_table(group, parts), *messages]
             sections.append(Section(group[0].trace, shown, caption=tables.caption(group[0])))

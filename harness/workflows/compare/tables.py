@@ -7,6 +7,7 @@ from harness.report import cells, text
 from harness.report.cells import Cell, Quantity, Unit
 from harness.report.document import Table, Tone
 from harness.workflows.compare import ranking
+from harness.workflows.self_check import own_message
 
 SPLIT = {
     "live": "requested by the program",
@@ -83,7 +84,7 @@ def trace_table(group: Sequence[Result], parts: Sequence[str]) -> Table:
             row.allocator,
             row.outcome,
             *_figures(row, *columns).values(),
-            ", ".join(filter(None, [*(n for n in notes if n != "measured"), row.message])),
+            ", ".join(filter(None, [*(n for n in notes if n != "measured"), own_message(row)])),
         ]
         for row, notes in zip(group, ranking.notes(group), strict=True)
     ]

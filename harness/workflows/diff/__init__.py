@@ -10,6 +10,7 @@ from harness.loading import TraceLike
 from harness.report import cells
 from harness.report.document import Document, Medium, Table, sentences, titled
 from harness.traces.lines import LineChange, by_line, changes, place_of
+from harness.workflows import self_check
 from harness.workflows.answer import Answer, Record
 from harness.workflows.bench import Bench, Options, Specs, Traces, listed, parse_specs
 from harness.workflows.compare.document import over_time
@@ -45,6 +46,7 @@ class Contrast(Answer):
                 for frame, before, after in self.lines
             ],
             "sentences": self.difference.sentences,
+            "warnings": self_check.carried_by([self.before, self.after]),
         }
 
     def _records(self) -> list[Record]:
@@ -79,7 +81,8 @@ class Contrast(Answer):
             one_trace = before.detail.trace is after.detail.trace
             parts += over_time([[before, after]] if one_trace else [[before], [after]])
         title = f"{after.allocator} on {after.trace}, against {before.allocator} on {before.trace}"
-        return Document(title, sentences(self.difference.sentences), parts)
+        warnings = self_check.shown(self_check.carried_by([before, after]))
+        return Document(title, [*sentences(self.difference.sentences), *warnings], parts)
 
 
 def diff(traces: Traces, allocators: Specs | None = None, **options: Unpack[Options]) -> Contrast:
@@ -96,7 +99,7 @@ def diff(traces: Traces, allocators: Specs | None = None, **options: Unpack[Opti
         specs = specs or [usual_policy(*loaded)]
         bench.doing("replaying")
         jobs = [Job(loaded[side], specs[side], bench.conditions, "log") for side in (0, -1)]
-        before, after = bench.executor.rows(jobs)
+        before, after = self_check.rows_of(jobs, bench.executor)
     peaks = [(loaded[side], rows_at_peak(loaded[side])) for side in (0, -1)]
     lines = changes(*(by_line(*peak) for peak in peaks))
     sites = site_changes(*(by_site(*peak) for peak in peaks))

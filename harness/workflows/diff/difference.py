@@ -35,7 +35,7 @@ class Difference:
 def contrast(before: Result, after: Result) -> Difference:
     rows = (before, after)
     sentences = [
-        f"{r.allocator} on {r.trace} is {r.outcome}: {r.message}."
+        f"{r.allocator} on {r.trace} is {r.outcome}: {own_message(r)}."
         for r in rows
         if r.outcome != "ok"
     ]
@@ -50,7 +50,7 @@ def contrast(before: Result, after: Result) -> Difference:
     figures["first_difference"] = None
     if before.detail.log is None or after.detail.log is None:
         served = [row for row in rows if row.outcome == "ok" and row.detail.log is None]
-        measured = (f"{row.allocator} is {row.message}." for row in served if not row.exact)
+        measured = (f"{row.allocator} is {own_message(row)}." for row in served if not row.exact)
         sentences += dict.fromkeys(measured)
         if served:
             unseen = " and ".join(dict.fromkeys(row.allocator for row in served))

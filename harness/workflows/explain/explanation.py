@@ -7,6 +7,7 @@ from harness.engine.heap import Heap
 from harness.engine.result import Result
 from harness.report.document import Document, Medium, Picture, Section, Sentence
 from harness.traces.lines import place_of
+from harness.workflows import self_check
 from harness.workflows.answer import Answer, Record
 from harness.workflows.compare.document import over_time
 from harness.workflows.explain import charts
@@ -60,16 +61,22 @@ class Explanation(Answer):
             "leaks": [leak.to_dict() for leak in study.leaks],
             "unused": study.unused and study.unused.to_dict(),
             "advice": [each._asdict() for each in advise(study)],
+            "warnings": self._warnings,
         }
+
+    @property
+    def _warnings(self) -> list[str]:
+        return [self.study.warning] if self.study.warning else []
 
     def _records(self) -> list[Record]:
         return [{"topic": finding.topic, "sentence": finding.sentence} for finding in self.findings]
 
     def document(self, medium: Medium) -> Document:
         """A terminal shows a verdict last, where the advice already stands."""
+        findings = [] if medium is Medium.TERMINAL else [Sentence(verdict(self.study))]
         return Document(
             f"{self.row.allocator} on {self.row.trace}",
-            [] if medium is Medium.TERMINAL else [Sentence(verdict(self.study))],
+            [*findings, *self_check.shown(self._warnings)],
             [*sections(self.study), *(self._pictures() if medium is Medium.PAGE else ())],
         )
 

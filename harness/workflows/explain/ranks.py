@@ -14,6 +14,7 @@ from harness.report.document import Document, Medium, Sentence, Table, Tone, sen
 from harness.report.text import plural, size
 from harness.traces.columns import FAILURES
 from harness.traces.trace import Trace
+from harness.workflows import self_check
 from harness.workflows.answer import Answer, Record
 from harness.workflows.bench import Bench
 from harness.workflows.explain.failures import Oom
@@ -63,6 +64,7 @@ class Ranks(Answer):
             "ranks": ranks,
             "typical": self.typical.row.trace,
             "outlier": self.outlier and self.outlier.row.trace,
+            "warnings": self_check.carried_by(rank.row for rank in self.ranks),
         }
 
     def _records(self) -> list[Record]:
@@ -118,11 +120,12 @@ class Ranks(Answer):
         if failed := [rank.name for rank in self.ranks if rank.failures]:
             texts.append(f"Ran out of memory while recorded: {some_of(failed, _MOST_LINES)}.")
         texts += [
-            f"The replay of {rank.name} is {rank.row.outcome}: {rank.row.message}."
+            f"The replay of {rank.name} is {rank.row.outcome}: {self_check.own_message(rank.row)}."
             for rank in self.ranks
             if rank.row.outcome != "ok"
         ]
-        return sentences(texts)
+        warnings = self_check.carried_by(rank.row for rank in self.ranks)
+        return [*sentences(texts), *self_check.shown(warnings)]
 
 
 def _change(change: SiteChange) -> str:
@@ -134,7 +137,7 @@ def side_by_side(traces: Sequence[Trace], spec: Spec, bench: Bench) -> Ranks:
     rows = []
     for number, trace in enumerate(traces, 1):
         bench.doing(f"replaying rank {number} of {len(traces)}")
-        rows += bench.executor.rows([Job(trace, spec, bench.conditions)])
+        rows += self_check.rows_of([Job(trace, spec, bench.conditions)], bench.executor)
     peaks = [row.peak_live_bytes + row.earlier_bytes for row in rows]
     if len(set(peaks)) == 1 and all(row.outcome == "ok" for row in rows):
         peaks = [row.peak_reserved_bytes or 0 for row in rows]

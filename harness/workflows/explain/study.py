@@ -10,6 +10,7 @@ from harness.engine.job import Job
 from harness.engine.metrics import peak_event
 from harness.engine.result import Result
 from harness.traces.trace import Trace
+from harness.workflows import self_check
 from harness.workflows.bench import Bench
 from harness.workflows.explain.failures import Oom, recorded_failures
 from harness.workflows.explain.findings import Finding, at_rest, find
@@ -33,6 +34,8 @@ class Study:
     findings: list[Finding]
     unused: Unused | None
     """Where the replay stopped, or else where the most is live while the heap is at its peak."""
+    warning: str | None = None
+    """Why its what-ifs and its advice on settings may be wrong."""
 
 
 def examine(trace: Trace, spec: Spec, bench: Bench) -> Study:
@@ -50,7 +53,13 @@ def examine(trace: Trace, spec: Spec, bench: Bench) -> Study:
     if leaks:  # a leak takes over old blocks, so new ones are reserved for the blameless
         findings = [finding for finding in findings if finding.topic != "growth"]
     failures = recorded_failures(replayed, row, bench)
-    return Study(trace, row, capacity, failures, holders(trace), steps, leaks, findings, unused)
+    bench.doing("checking the policy against the recording")
+    if row.matches_recording is None:
+        warning = self_check.warnings_for([trace], bench.executor).get(trace)
+    else:
+        warning = self_check.warnings_from([(trace, row)]).get(trace)
+    row, held = self_check.marked(row, warning), holders(trace)
+    return Study(trace, row, capacity, failures, held, steps, leaks, findings, unused, warning)
 
 
 def _unused(row: Result) -> Unused | None:

@@ -13,6 +13,7 @@ from harness.engine.job import Job
 from harness.engine.result import Result
 from harness.report import text
 from harness.report.document import Document, Medium
+from harness.workflows import self_check
 from harness.workflows.answer import Answer, Record
 from harness.workflows.bench import Bench, Options, Specs, Traces, parse_specs
 from harness.workflows.status import Interrupted, Status
@@ -74,7 +75,7 @@ def tune(
 
         def run(jobs: list[Job]) -> Iterator[tuple[int, Result]]:
             for index, row in bench.executor.run(jobs):
-                yield index, row
+                yield index, self_check.marked(row, warnings.get(jobs[index].trace))
                 bench.doing(f"[{next(count)}] replayed {row.trace} through {row.allocator}")
 
         if not (loaded := bench.traces(traces)):
@@ -82,6 +83,8 @@ def tune(
         spaces = [space_of(spec, loaded, bench.executor) for spec in specs]
         spaces = spaces or online_spaces(loaded, bench.executor)
         tuning = Tuning(loaded, spaces, bench.conditions, max_trials, max_calls, bool(specs))
+        warnings = self_check.warnings_for(loaded, bench.executor)
+        tuning.warnings = list(warnings.values())
         try:
             tuning.search(run)
         except KeyboardInterrupt:

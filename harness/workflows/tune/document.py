@@ -6,7 +6,7 @@ from typing import Any
 from harness.engine.result import Result
 from harness.report import text
 from harness.report.document import Copyable, Document, Medium, Picture, Section, Sentence, titled
-from harness.workflows import wording
+from harness.workflows import self_check, wording
 from harness.workflows.tune import charts, tables
 from harness.workflows.tune.capacity import CapacitySearch
 from harness.workflows.tune.pytorch import VARIABLE, TorchConf
@@ -43,6 +43,7 @@ def figures(tuning: Tuning) -> dict[str, Any]:
         "onnxruntime": (ort := tuning.ort)
         and {"allocator": ort.spec.typed, "config": ort.config, "lines": ort.lines},
         "notes": notes(tuning),
+        "warnings": tuning.warnings,
     }
 
 
@@ -50,7 +51,7 @@ def tuning_document(tuning: Tuning, medium: Medium) -> Document:
     findings: list[Sentence | Copyable] = []
     for told, line in _advice(tuning):
         findings += [Sentence(told), Copyable(line)] if line else [Sentence(told)]
-    findings += _about_ort(tuning)
+    findings += [*_about_ort(tuning), *self_check.shown(tuning.warnings)]
     parts = titled(tables.by_title(tuning))
     if medium is Medium.PAGE and (chart := charts.trade_off(tuning)):
         picture = Picture(chart, "Peak reserved bytes against device calls")
@@ -197,7 +198,8 @@ def _about_unseen(tuning: Tuning) -> Iterator[str]:
         yield f"Device calls are unknown, so no limit on them applies, for {uncounted}."
     for trial in served:
         if not trial.rows[0].exact:
-            yield f"{trial.spec} is {trial.rows[0].message}. No smallest capacity is sought for it."
+            how = self_check.own_message(trial.rows[0])
+            yield f"{trial.spec} is {how}. No smallest capacity is sought for it."
 
 
 def _about_unsupported(tuning: Tuning) -> Iterator[str]:
@@ -208,7 +210,7 @@ def _about_unsupported(tuning: Tuning) -> Iterator[str]:
 
 
 def _failed(row: Result) -> str:
-    return f"{row.allocator} on {row.trace} ({row.outcome}): {row.message}"
+    return f"{row.allocator} on {row.trace} ({row.outcome}): {self_check.own_message(row)}"
 
 
 def _about_search(search: SettingsSearch, alone: bool) -> Iterator[str]:
@@ -232,5 +234,6 @@ def _about_capacity(search: CapacitySearch) -> Iterator[str]:
         yield f"More room is not always safe: {subject} fails at a capacity of {larger[-1]} bytes."
     for capacity, row in sorted(search.tried.items()):
         if row.outcome in ("invalid", "error"):
-            yield f"{subject} with --capacity {capacity} ({row.outcome}): {row.message}"
+            message = self_check.own_message(row)
+            yield f"{subject} with --capacity {capacity} ({row.outcome}): {message}"
             break

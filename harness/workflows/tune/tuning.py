@@ -44,6 +44,8 @@ class Tuning:
         self._named = named
         self._unfinished: dict[int, Result] = {}
         self.finished = False
+        self.warnings: list[str] = []
+        """Of the recordings that were not reproduced."""
         self.capacities: list[CapacitySearch] = []
         """For the recommendation, its default and each named policy's best, on each trace."""
         self.cold_default: Trial | None = None

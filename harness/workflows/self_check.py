@@ -1,0 +1,94 @@
+"""Warns of every what-if on a recording that its own runtime's policy does not reproduce."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+from allocators.specs.spec import Spec
+from harness.engine.fidelity import from_pytorch
+from harness.engine.job import Job
+from harness.engine.result import Result
+from harness.execution.executor import Executor
+from harness.report.document import Sentence, Tone
+from harness.traces.trace import Trace
+
+log = logging.getLogger("allocbench")
+
+_MODEL = Spec.parse("torch-caching")
+_RECORDED = "recorded"
+_reproduced: WeakKeyDictionary[Trace, bool] = WeakKeyDictionary()
+"""So that a loop of replays over one trace pays for one check."""
+
+
+def jobs_for(asked: Sequence[Job]) -> list[Job]:
+    """The replays under the recorded settings that the what-ifs need, and that are not asked."""
+    done = {job.trace for job in asked if _is_check(job)}
+    doubted = dict.fromkeys(job.trace for job in asked if job.spec.target != _RECORDED)
+    return _checks(trace for trace in doubted if trace not in done)
+
+
+def _is_check(job: Job) -> bool:
+    return job.spec == _MODEL and not job.conditions.defining
+
+
+def _checks(traces: Iterable[Trace]) -> list[Job]:
+    checkable = (trace for trace in traces if trace.has_history and from_pytorch(trace))
+    return [Job(trace, _MODEL, patient=True) for trace in checkable if not _reproduced.get(trace)]
+
+
+def warnings_from(finished: Iterable[tuple[Trace, Result]]) -> dict[Trace, str]:
+    """For each trace that some row failed to reproduce. They are logged too."""
+    found = {}
+    for trace, row in finished:
+        if row.matches_recording is False:
+            found[trace] = _warning(row)
+        elif row.matches_recording:
+            _reproduced[trace] = True
+    for warning in found.values():
+        log.warning("%s", warning)
+    return found
+
+
+def warnings_for(traces: Iterable[Trace], executor: Executor) -> dict[Trace, str]:
+    jobs = _checks(dict.fromkeys(traces))
+    return warnings_from(zip((job.trace for job in jobs), executor.rows(jobs), strict=True))
+
+
+def _warning(row: Result) -> str:
+    return (
+        f"{_MODEL} does not reproduce {row.trace} under its recorded settings, so what-ifs and "
+        f"recommendations on it may be wrong; {row.detail.difference}. It may come from another "
+        "version or a fork of PyTorch: measure any change on the real program"
+    )
+
+
+def marked(row: Result, warning: str | None) -> Result:
+    """With the warning at the end of its message, unless it only measures the recording."""
+    if not warning or Spec.parse(row.allocator).target == _RECORDED:
+        return row
+    message = f"{row.message}; {warning}" if row.message else warning
+    return replace(row, message=message, detail=replace(row.detail, warning=warning))
+
+
+def own_message(row: Result) -> str:
+    """For a document that gives the warning once, above its rows."""
+    if not row.detail.warning:
+        return row.message
+    return row.message.removesuffix(row.detail.warning).removesuffix("; ")
+
+
+def carried_by(rows: Iterable[Result]) -> list[str]:
+    return list(dict.fromkeys(row.detail.warning for row in rows if row.detail.warning))
+
+
+def shown(warnings: Iterable[str]) -> list[Sentence]:
+    return [Sentence(f"Warning: {warning}.", Tone.WARNING) for warning in warnings]
+
+
+def rows_of(asked: Sequence[Job], executor: Executor) -> list[Result]:
+    """Each job's row, with the warning that it needs."""
+    jobs = [*asked, *jobs_for(asked)]
+    finished = list(zip((job.trace for job in jobs), executor.rows(jobs), strict=True))
+    warnings = warnings_from(finished)
+    return [marked(row, warnings.get(trace)) for trace, row in finished[: len(asked)]]
