@@ -1,7 +1,7 @@
 """What only some policies and devices can do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from allocators.api import Block, Placement, Request
@@ -26,6 +26,24 @@ class AdoptsHeap(Protocol):
 
     def adopt_heap(self, heap: Sequence[Segment]) -> Sequence[Placement] | None:
         """Place every tenant, or return None, having reserved nothing, to start cold."""
+        ...
+
+
+class Flush(NamedTuple):
+    """What a recording knows about one of a trace's trims."""
+
+    replayed: bool = True
+    """False if memory pressure forced it, under other conditions than this replay's."""
+    released_streams: tuple[int, ...] = ()
+    """The private pools that the program had let go by then."""
+
+
+@runtime_checkable
+class KeepsPools(Protocol):
+    """A policy with private pools, which flushes by itself under pressure."""
+
+    def expect(self, private_streams: Collection[int], flushes: Sequence[Flush]) -> None:
+        """Called before anything else, with a `Flush` for each trim to come."""
         ...
 
 

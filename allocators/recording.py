@@ -30,3 +30,7 @@ class Recording:
     heap: tuple[Segment, ...] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
     """The allocator's options, as the parameters of the policy that imitates it."""
+    digested_settings: Mapping[str, Any] | None = None
+    """Those that the digest covers, where they differ: baselines hold the first release's."""
+    fixed_digest: str | None = None
+    """Where that release read the file into other rows or another heap, the digest of those."""

@@ -13,7 +13,14 @@ import numpy as np
 
 from allocators.lifetimes import Codes, Ints
 from harness.traces.features import Feature
-from harness.traces.records import EarlierMemory, Failure, StepStart, StreamName
+from harness.traces.records import (
+    EarlierMemory,
+    Failure,
+    ForcedFlush,
+    PrivatePool,
+    StepStart,
+    StreamName,
+)
 from harness.traces.stacks import Stacks
 
 Data = TypeVar("Data")
@@ -132,8 +139,19 @@ STREAM_NAMES = RecordsColumn("stream_names", Feature.STREAM_NAMES, record=Stream
 EARLIER = RecordsColumn(
     "earlier", Feature.EARLIER, shareable=True, record=EarlierMemory, of_any_rows=True
 )
+FORCED_FLUSHES = RecordsColumn(
+    "forced_flushes", Feature.FORCED_FLUSHES, shareable=True, record=ForcedFlush, of_any_rows=True
+)
+PRIVATE_POOLS = RecordsColumn(
+    "private_pools", Feature.PRIVATE_POOLS, shareable=True, record=PrivatePool, of_any_rows=True
+)
+FREE_REQUESTED = IntegerColumn("free_requested", Feature.DEFERRED_FREES, shareable=True)
+"""Where a free had to wait for another stream: the time of the first event after it was asked."""
 
 COLUMNS: dict[str, Column[Any]] = {
     column.name: column
-    for column in (LABEL, STACK, ALLOC_TIME, FREE_TIME, FAILURES, STEPS, STREAM_NAMES, EARLIER)
+    for column in (
+        *(LABEL, STACK, ALLOC_TIME, FREE_TIME, FAILURES, STEPS, STREAM_NAMES, EARLIER),
+        *(FORCED_FLUSHES, PRIVATE_POOLS, FREE_REQUESTED),
+    )
 }

@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 
+from allocators.recording import Recording
 from harness.traces.events import EventKind
 from harness.traces.trace import Trace
 
@@ -13,6 +14,9 @@ _TRIM_CODE = -(2**63)
 
 def digest(trace: Trace) -> str:
     """Covers what a policy can see, and so not ids, labels, row order or the file's format."""
+    recording = trace.recording or Recording()
+    if recording.fixed_digest:
+        return recording.fixed_digest
     table = trace.lifetimes
     order = table.allocation_order
     rank = np.empty(len(trace), np.int64)
@@ -39,10 +43,11 @@ def digest(trace: Trace) -> str:
     hasher = hashlib.sha256("".join(position).encode())
     for column in (codes, table.nbytes[order], form[table.form[order]]):
         hasher.update(column.astype("<i8", copy=False).data)
-    if (recording := trace.recording) and (recording.heap or recording.settings):
-        hasher.update(
-            json.dumps([recording.heap, dict(recording.settings)], sort_keys=True).encode()
-        )
+    settings = (
+        recording.settings if recording.digested_settings is None else recording.digested_settings
+    )
+    if recording.heap or settings:
+        hasher.update(json.dumps([recording.heap, dict(settings)], sort_keys=True).encode())
     if table.overwrites:
         # The order of the events does not tell which overwrites their times permit.
         overwrites = [

@@ -36,6 +36,22 @@ class StreamName(NamedTuple):
     """A private pool's id."""
 
 
+class ForcedFlush(NamedTuple):
+    """A trim that memory pressure forced, and the program did not ask for."""
+
+    time: int
+    failed: bool = False
+    """Whether the request failed all the same, and so has no row that could force it again."""
+
+
+class PrivatePool(NamedTuple):
+    """A stream that stands for a private pool, which no trim touches while the program holds it."""
+
+    stream: int
+    released: int | None = None
+    """The first trim that released any of it."""
+
+
 class EarlierMemory(NamedTuple):
     """Memory from before the recording began. It has no rows, and counts as live throughout."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from allocators.abilities import AdoptsHeap
+from allocators.abilities import AdoptsHeap, KeepsPools
 from allocators.api import Allocator, Placement
 from allocators.errors import OutOfMemory, Unsupported
 from allocators.lifetimes import Ints
@@ -13,9 +13,12 @@ from allocators.planned import BelowBound, Planned
 from allocators.recording import Recording
 from allocators.specs.policy import Policy, PolicyKind
 from harness.engine.ledger import Ledger, PolicysDevice
+from harness.traces.flushes import announce
 from harness.traces.trace import Trace
 
 _MOST_NAMED = 8
+_NOT_SETTINGS = ("tie_break", "heap_ages")
+"""They describe a version and a driver, and no user sets them."""
 
 
 class Start(NamedTuple):
@@ -39,8 +42,11 @@ def start(trace: Trace, policy: Policy, ledger: Ledger, cold: bool) -> Start:
         raise OutOfMemory(f"{error}; {_witnesses(trace, error.rows)}") from None
     if isinstance(allocator, Planned):
         return Start(allocator, True, note=allocator.note, optimal=allocator.optimal)
+    notes = []
+    if isinstance(allocator, KeepsPools):
+        notes = _prepare(trace, policy, allocator, limited=ledger.limits.capacity is not None)
     if cold or not recording.heap or not isinstance(allocator, AdoptsHeap):
-        return Start(allocator, policy.foresight)
+        return Start(allocator, policy.foresight, note="; ".join(notes))
     try:
         with ledger.inheriting(recording.heap):
             adopted = allocator.adopt_heap(recording.heap)
@@ -50,9 +56,32 @@ def start(trace: Trace, policy: Policy, ledger: Ledger, cold: bool) -> Start:
             f"the recorded heap of {heap} does not fit: {error}; --cold starts without it"
         ) from None
     if adopted is None:
-        note = "started cold: the recorded heap had other settings"
+        note = "; ".join(["started cold: the recorded heap had other settings", *notes])
         return Start(allocator, False, note=note, refused_heap=True)
-    return Start(allocator, False, adopted)
+    return Start(allocator, False, adopted, "; ".join(notes))
+
+
+def _prepare(trace: Trace, policy: Policy, allocator: KeepsPools, limited: bool) -> list[str]:
+    """Announce the flushes and pools, and say what this replay cannot take into account."""
+    settings = trace.recording.settings if trace.recording else {}
+    defaults = {name: each.default for name, each in policy.parameters()[0].items()}
+    recorded = defaults | dict(settings)
+    used = recorded | dict(policy.arguments)
+    same = all(used[name] == recorded.get(name) for name in used if name not in _NOT_SETTINGS)
+    notes = []
+    if (left_out := announce(trace, allocator, same, limited)) and not limited:
+        notes.append(
+            f"left out {left_out:,} of the recording's flushes, which memory pressure forced; "
+            "give --capacity to let the policy flush when it must"
+        )
+    fraction = used.get("per_process_memory_fraction", 1) != 1
+    if fraction and not limited:
+        notes.append("per_process_memory_fraction does nothing without --capacity")
+    if used.get("garbage_collection_threshold") and not fraction:
+        notes.append(
+            "garbage_collection_threshold does nothing without per_process_memory_fraction"
+        )
+    return notes
 
 
 def _witnesses(trace: Trace, rows: Ints) -> str:

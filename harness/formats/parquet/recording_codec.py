@@ -11,6 +11,7 @@ from allocators.api import Image, Request
 from allocators.lifetimes import Ints
 from allocators.planned import Plan
 from allocators.recording import Call, Recording
+from harness.formats.snapshot.settings import respelled
 
 COLUMNS = ("block", "offset", "granted")
 
@@ -27,6 +28,9 @@ class _Stored:
     calls: tuple[Call, ...]
     heap: tuple[Segment, ...]
     settings: dict[str, Any]
+    """As the digest covers them, which is all that the first release stored."""
+    replayed_settings: dict[str, Any] | None = None
+    fixed_digest: str | None = None
 
 
 def _block(request: Request) -> _Block:
@@ -38,7 +42,11 @@ def _block(request: Request) -> _Block:
 def encode(recording: Recording) -> tuple[dict[str, Any], dict[str, Ints]]:
     plan = recording.plan
     blocks = [_block(request) for request in plan.blocks] if plan else None
-    document = vars(_Stored(blocks, recording.calls, recording.heap, dict(recording.settings)))
+    settings, digested = dict(recording.settings), recording.digested_settings
+    covered = settings if digested is None else dict(digested)
+    document = vars(
+        _Stored(blocks, recording.calls, recording.heap, covered, settings, recording.fixed_digest)
+    )
     given = {name: getattr(plan, name, None) for name in COLUMNS}
     return document, {n: np.asarray(v, np.int64) for n, v in given.items() if v is not None}
 
@@ -53,4 +61,8 @@ def decode(document: Any, column: Callable[[str], Ints], names: list[str]) -> Re
             for nbytes, alignment, extent, scope, stream in stored.blocks
         ]
         plan = Plan(blocks, *(column(name) for name in COLUMNS if name in names))
-    return Recording(plan, stored.calls, stored.heap, stored.settings)
+    settings = stored.replayed_settings
+    if settings is None:
+        settings = respelled(stored.settings)
+    digested = None if settings == stored.settings else stored.settings
+    return Recording(plan, stored.calls, stored.heap, settings, digested, stored.fixed_digest)

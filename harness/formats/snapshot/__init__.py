@@ -1,7 +1,8 @@
-"""Reads PyTorch's CUDA memory snapshots."""
+"""Reads PyTorch's memory snapshots: CUDA's, XPU's and those of Ascend's fork."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from allocators.errors import InputError, at
@@ -9,12 +10,20 @@ from harness.formats.format import Format
 from harness.formats.snapshot import safe_pickle
 from harness.formats.snapshot.forward import Contents, to_trace
 from harness.formats.snapshot.history import has_failure, read_history, step_positions
-from harness.formats.snapshot.records import final_state, read_settings
+from harness.formats.snapshot.records import NO_POOL, final_state
 from harness.formats.snapshot.rewind import rewind
+from harness.formats.snapshot.settings import (
+    digested_settings,
+    padding_of,
+    read_settings,
+    respelled,
+)
 from harness.formats.snapshot.sites import Sites
+from harness.formats.snapshot.ties import tie_settings
 from harness.formats.source import PLAINLY, ReadOptions, Source, UnknownFormat, read_whole
 from harness.system.collector import collector_paused
 from harness.traces.device_choice import choose_device
+from harness.traces.digest import digest
 from harness.traces.trace import NoHistory, Trace
 
 NAME = "PyTorch snapshot"
@@ -54,7 +63,18 @@ def _trace(name: str, contents: Contents, reading: ReadOptions) -> Trace:
         trace = to_trace(name, contents)
     if not len(trace):
         raise NoHistory(name)
-    return trace
+    assert trace.recording is not None
+    with _checked(name):
+        settings = {**contents.settings, **tie_settings(trace, contents.history)}
+        recording = replace(trace.recording, settings=settings)
+        if settings != contents.digested_settings:
+            recording = replace(recording, digested_settings=contents.digested_settings)
+        if contents.digested:
+            plain = to_trace(name, contents.digested, quiet=True)
+            assert plain.recording is not None
+            covered = replace(plain.recording, digested_settings=contents.digested_settings)
+            recording = replace(recording, fixed_digest=digest(replace(plain, recording=covered)))
+    return replace(trace, recording=recording)
 
 
 def _contents(name: str, document: Any, wanted: str | None, reading: ReadOptions) -> Contents:
@@ -85,12 +105,23 @@ def _contents(name: str, document: Any, wanted: str | None, reading: ReadOptions
                 own = (each for each in segments if each.get("device", 0) == devices[device])
                 state = final_state(own, sites)
             refusals[device] = history.refusals_before(state)
-        settings = read_settings(name, document.get("allocator_settings") or {})
-        with at(name):
-            first = rewind(state, history, settings)
+        given = document.get("allocator_settings") or {}
+        settings, covered = read_settings(name, given), digested_settings(name, given)
+        if padding := padding_of(state, history, settings):
+            settings["request_padding"] = padding
         steps = step_positions(history, document.get("external_annotations"))
         refusals = {device: refusals[device] for device in devices if device in refusals}
-        return Contents(chosen, first, history, settings, sites, refusals, steps)
+        contents = Contents(chosen, state, history, settings, sites, refusals, steps, covered)
+        with at(name):
+            if history.names_pools or padding or "large_segment_size_mb" in settings:
+                plain, known = (
+                    replace(history, pools=[NO_POOL] * len(history.pools)),
+                    respelled(covered),
+                )
+                first = rewind(state.copy(), plain, known)
+                digested = contents._replace(first=first, history=plain, settings=known)
+                contents = contents._replace(digested=digested)
+            return contents._replace(first=rewind(state, history, settings))
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from allocators.abilities import Segment
 from allocators.api import Request
 from allocators.errors import InputError
 from allocators.lifetimes import Form, Ints
-from allocators.online.torch_caching.rounding import MIB, rounder
+from allocators.online.torch_caching.rounding import MIB
 from allocators.planned import Plan
 from allocators.recording import BEFORE, Call, Recording
 from harness.formats.addresses import warn_of_unmatched
@@ -29,20 +29,26 @@ from harness.formats.snapshot.history import (
     Refusal,
 )
 from harness.formats.snapshot.records import PAGE, Held, SnapshotState
+from harness.formats.snapshot.releases import forced_runs, pool_releases
+from harness.formats.snapshot.settings import rounder_of
 from harness.formats.snapshot.sites import Sites
+from harness.formats.snapshot.streams import StreamNumbers
 from harness.traces import limits
 from harness.traces.builder import too_many_events
 from harness.traces.columns import (
     ALLOC_TIME,
     FAILURES,
+    FORCED_FLUSHES,
+    FREE_REQUESTED,
     FREE_TIME,
     LABEL,
+    PRIVATE_POOLS,
     STACK,
     STEPS,
     STREAM_NAMES,
     Interned,
 )
-from harness.traces.records import Failure, StepStart, StreamName
+from harness.traces.records import Failure, ForcedFlush, PrivatePool, StepStart
 from harness.traces.stacks import Stacks
 from harness.traces.trace import Trace, encode, make_lifetimes
 
@@ -61,9 +67,12 @@ class Contents(NamedTuple):
     """Of every device."""
     steps: Sequence[int]
     """Positions in the history."""
+    digested_settings: Mapping[str, Any]
+    digested: "Contents | None" = None
+    """The reading that digests cover, if it has other streams or another heap than this one."""
 
 
-def to_trace(name: str, contents: Contents) -> Trace:
+def to_trace(name: str, contents: Contents, quiet: bool = False) -> Trace:
     """The blocks that were live at the start come first, in address order."""
     first, history, settings = contents.first, contents.history, contents.settings
     initial = [first.live[address] for address in sorted(first.live)]
@@ -79,7 +88,7 @@ def to_trace(name: str, contents: Contents) -> Trace:
     if clock[-1] > limits.MAX_EVENTS:
         raise too_many_events()
 
-    streams, memory = _Streams(first), _Memory(first, history)
+    streams, memory = StreamNumbers(first, history), _Memory(first, history)
     addresses = _joined(sorted(first.live), history.address[allocs])
     numbers = _joined(
         [streams.number(address, live.stream) for address, live in sorted(first.live.items())],
@@ -90,10 +99,13 @@ def to_trace(name: str, contents: Contents) -> Trace:
         [live.granted or 0 for live in initial], _granted(history.size[allocs], settings)
     )
     plan = memory.plan(addresses, grants)
-    heap = _heap(first, streams, history)
+    heap = _heap(first, streams, history, settings.get("request_padding", 0))
     recording = Recording(plan, tuple(memory.calls), heap or (), settings)
     if heap is None or not memory.consistent:
-        log.warning("%s: its history and segments disagree, so only the requests are kept", name)
+        if not quiet:
+            log.warning(
+                "%s: its history and segments disagree, so only the requests are kept", name
+            )
         recording = Recording(settings=settings)
 
     start = _joined(range(len(initial)), clock[allocs])
@@ -105,9 +117,13 @@ def to_trace(name: str, contents: Contents) -> Trace:
     if history.time_ns.max(initial=-1) >= 0:
         columns[ALLOC_TIME.name] = _joined([-1] * len(initial), history.time_ns[allocs])
         columns[FREE_TIME.name] = np.where(freed, history.time_ns[frees], -1)
+    if len(history.waits[0]):
+        born = _joined([-1] * len(initial), allocs)
+        columns[FREE_REQUESTED.name] = _requested(history, clock, addresses, born, frees)
     columns |= _records(contents, clock, streams)
     unmatched = int((history.action == FREE).sum() - freed.sum())
-    warn_of_unmatched(name, unmatched)
+    if not quiet:
+        warn_of_unmatched(name, unmatched)
     facts = {
         "recorded_allocs": len(allocs),
         "initial_live_count": len(initial),
@@ -143,6 +159,25 @@ def _frees(name: str, first: SnapshotState, history: DeviceHistory) -> Ints:
     return np.asarray(frees)
 
 
+def _requested(
+    history: DeviceHistory, clock: Ints, addresses: Ints, born: Ints, frees: Ints
+) -> Ints:
+    """When each free that had to wait was requested. `born` and `frees` are positions."""
+    positions, awaited = history.waits
+    requested = np.full(len(addresses), -1, np.int64)
+    if not len(addresses):
+        return requested
+    # The row that a request means is the last one allocated at its address before it.
+    ranks = np.unique(np.append(addresses, awaited), return_inverse=True)[1] * (len(history) + 2)
+    keys = ranks[: len(addresses)] + born + 1
+    order = np.argsort(keys)
+    rows = order[np.searchsorted(keys[order], ranks[len(addresses) :] + positions, "right") - 1]
+    live = (born[rows] < positions) & ((frees[rows] < 0) | (frees[rows] >= positions))
+    found = live & (addresses[rows] == awaited)
+    requested[rows[found]] = clock[positions[found]]
+    return requested
+
+
 def _play(contents: Contents, clock: Ints, memory: "_Memory", addresses: Ints) -> None:
     """Place the rows, which are at these addresses, among the driver's calls."""
     history, placed = contents.history, 0
@@ -157,7 +192,7 @@ def _play(contents: Contents, clock: Ints, memory: "_Memory", addresses: Ints) -
 
 
 def _granted(sizes: Ints, settings: Mapping[str, Any]) -> Ints:
-    rounded = rounder(settings.get("roundup_power2_divisions", 0))
+    rounded = rounder_of(settings)
     distinct, indices = np.unique(sizes, return_inverse=True)
     return np.array(list(map(rounded, distinct.tolist())), np.int64)[indices]
 
@@ -174,7 +209,7 @@ def _described(contents: Contents, sites: Ints) -> dict[str, Any]:
     }
 
 
-def _records(contents: Contents, clock: Ints, streams: "_Streams") -> dict[str, Any]:
+def _records(contents: Contents, clock: Ints, streams: StreamNumbers) -> dict[str, Any]:
     stacks = contents.sites.stacks()
     failures = tuple(
         Failure(
@@ -191,47 +226,19 @@ def _records(contents: Contents, clock: Ints, streams: "_Streams") -> dict[str, 
         for each in refusals
     )
     steps = tuple(StepStart(int(clock[position])) for position in contents.steps)
-    found = {FAILURES.name: failures, STEPS.name: steps, STREAM_NAMES.name: streams.names()}
+    found: dict[str, tuple[Any, ...]] = {
+        FAILURES.name: failures,
+        STEPS.name: steps,
+        STREAM_NAMES.name: streams.names(),
+    }
+    first, history = contents.first, contents.history
+    forced = forced_runs(first, history, contents.settings)
+    found[FORCED_FLUSHES.name] = tuple(ForcedFlush(int(clock[at]), failed) for at, failed in forced)
+    released = {pool: int(clock[at]) for pool, at in pool_releases(history).items()}
+    found[PRIVATE_POOLS.name] = tuple(
+        PrivatePool(each.number, released.get(each.pool)) for each in streams.names() if each.pool
+    )
     return {name: records for name, records in found.items() if records}
-
-
-class _Streams:
-    """Numbers the streams. A CUDA graph's private pool shares no memory, so it counts as one."""
-
-    def __init__(self, first: SnapshotState) -> None:
-        self._private = first.private
-        self._starts = sorted(first.private)
-        self._numbers: dict[tuple[int, tuple[int, ...] | None], int] = {(0, None): 0}
-
-    def number(self, address: int, stream: int) -> int:
-        pool = None
-        if index := bisect.bisect(self._starts, address):
-            held = self._private[start := self._starts[index - 1]]
-            pool = held.pool if address < start + held.size else None
-        return self._numbers.setdefault((stream, pool), len(self._numbers))
-
-    def numbers(self, history: DeviceHistory, positions: Ints) -> Ints:
-        """As `number` for each of these events in turn, but asked once for each that are alike."""
-        addresses = history.address[positions]
-        starts = np.array([0, *self._starts], np.int64)
-        sizes = np.array([0, *(self._private[start].size for start in self._starts)], np.int64)
-        below = np.searchsorted(starts[1:], addresses, "right")
-        segment = np.where(addresses - starts[below] < sizes[below], below, 0)
-        kinds = history.stream[positions] * len(starts) + segment
-        _, firsts, indices = np.unique(kinds, return_index=True, return_inverse=True)
-        order, numbers = np.argsort(firsts), np.zeros(len(firsts), np.int64)
-        events = history.events(positions[firsts[order]])
-        numbers[order] = [self.number(event.address, event.stream) for event in events]
-        return numbers[indices]
-
-    def outside_pools(self, stream: int) -> int:
-        return self._numbers.setdefault((stream, None), len(self._numbers))
-
-    def names(self) -> tuple[StreamName, ...]:
-        """None where there is only the default stream."""
-        if len(self._numbers) == 1:
-            return ()
-        return tuple(StreamName(number, *key) for key, number in self._numbers.items())
 
 
 class _Memory:
@@ -297,7 +304,7 @@ class _Memory:
 
 
 def _heap(
-    first: SnapshotState, streams: _Streams, history: DeviceHistory
+    first: SnapshotState, streams: StreamNumbers, history: DeviceHistory, padding: int
 ) -> tuple[Segment, ...] | None:
     """The first state in address order, or None if its blocks do not tile into its segments."""
     pieces: dict[int, Held] = dict(first.segments)
@@ -316,7 +323,7 @@ def _heap(
     # A range may begin below its lowest mapped page. A map there later shows it.
     maps = np.flatnonzero((history.action[:-1] == MAP) & (history.action[1:] == ALLOC))
     for event, after in zip(history.events(maps), history.events(maps + 1), strict=True):
-        key = streams.number(event.address, event.stream), after.size <= MIB
+        key = streams.of(event), after.size + padding <= MIB
         if key in bases:
             bases[key] = min(bases[key], event.address)
 

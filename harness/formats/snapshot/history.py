@@ -4,20 +4,21 @@ import operator
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, compress, repeat
+from itertools import compress, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from allocators.errors import InputError
 from allocators.lifetimes import Ints, Mask
-from harness.formats.snapshot.records import SnapshotState, natural
+from allocators.parts.units import MAX_BYTES
+from harness.formats.snapshot.records import NO_POOL, SnapshotState, natural, pool_of
 from harness.formats.snapshot.sites import Sites
 from harness.formats.source import Progress
 from harness.traces import limits
 
 ALLOC, FREE, SEGMENT_ALLOC, SEGMENT_FREE, MAP, UNMAP = range(1, 7)
-_SKIPPED, _FAILURE = 0, -1
+_SKIPPED, _FAILURE, _FREE_REQUESTED = 0, -1, -2
 
 _ACTIONS = {
     "alloc": ALLOC,
@@ -28,7 +29,10 @@ _ACTIONS = {
     "segment_map": MAP,
     "segment_unmap": UNMAP,
     "oom": _FAILURE,
+    "free_requested": _FREE_REQUESTED,
 }
+_ALLOCATOR_FRAMES = 12
+_NAME_CHARACTERS = 200
 _BATCH_EVENTS = 1 << 10
 _PROGRESS_EVENTS = 1 << 17
 _LATEST_MICROSECOND = 2**53
@@ -39,6 +43,7 @@ class Event(NamedTuple):
     address: int
     size: int
     stream: int
+    pool: tuple[int, ...] = NO_POOL
 
 
 class Refusal(NamedTuple):
@@ -67,6 +72,16 @@ class DeviceHistory:
     sites: Ints
     """Of the allocations alone."""
     refusals: Sequence[Refusal]
+    pools: Sequence[tuple[int, ...]]
+    """The private pool of each of `streams`, where the events name it."""
+    waits: tuple[Ints, Ints]
+    """The position and address of each free that was requested and not completed at once."""
+    asked: Mapping[int, bool]
+    """By position, whether the program asked for a release, where its C++ frames tell."""
+
+    @property
+    def names_pools(self) -> bool:
+        return any(map(any, self.pools))
 
     def __len__(self) -> int:
         return len(self.action)
@@ -77,7 +92,14 @@ class DeviceHistory:
     def events(self, chosen: Any) -> Iterator[Event]:
         """Those at some positions, or in a mask."""
         columns = (column[chosen].data for column in (self.action, self.address, self.size))
-        return map(Event, *columns, map(self.streams.__getitem__, self.stream[chosen].data))
+        codes = self.stream[chosen].data
+        streams, pools = map(self.streams.__getitem__, codes), map(self.pools.__getitem__, codes)
+        return map(Event, *columns, streams, pools)
+
+    def reserved_bytes(self, first: SnapshotState) -> Ints:
+        """Before each event, and after them all."""
+        signs = self.where(SEGMENT_ALLOC, MAP).astype(np.int64) - self.where(SEGMENT_FREE, UNMAP)
+        return first.reserved_bytes + np.append(0, np.cumsum(self.size * signs))
 
     def refusals_before(self, final: SnapshotState) -> list[Refusal]:
         """With the live and reserved bytes at each, counted back from the state at the end."""
@@ -108,7 +130,9 @@ def read_history(
         raise InputError(
             f"{name}: more than {limits.MAX_EVENTS:,} events; record with lower max_entries"
         )
-    actions, addresses, sizes, codes, times, places = (array("q") for _ in range(6))
+    actions, sizes, codes, times, places, waits_at = (array("q") for _ in range(6))
+    addresses, waiting = array("Q"), array("Q")
+    asked: dict[int, bool] = {}
     streams: dict[Any, int] = {}
     refusals: list[Refusal] = []
     # A column at a time, since `map` runs at the speed of C.
@@ -117,11 +141,18 @@ def read_history(
             progress(f"reading {name}: {first:,} of {len(entries):,} events")
         batch = entries[first : first + _BATCH_EVENTS]
         kinds = list(map(_ACTIONS.get, map(operator.itemgetter("action"), batch), repeat(_SKIPPED)))
-        if _FAILURE in kinds:
-            before = accumulate((kind > 0 for kind in kinds), initial=len(actions))
-            found = zip(before, batch, kinds, strict=False)
-            refusals += [_refusal(n, entry, sites) for n, entry, kind in found if kind == _FAILURE]
-            kinds = [_SKIPPED if kind == _FAILURE else kind for kind in kinds]
+        numbered = np.array(kinds, np.int64)
+        before = len(actions) + np.cumsum(numbered > 0) - (numbered > 0)
+        for n in np.flatnonzero(numbered == _FAILURE).tolist():
+            refusals.append(_refusal(int(before[n]), batch[n], sites))
+        releases = (numbered == SEGMENT_FREE) | (numbered == UNMAP)
+        for n in np.flatnonzero(releases & ~np.append(False, releases[:-1])).tolist():
+            if (answer := _was_asked(batch[n].get("frames"))) is not None:
+                asked[int(before[n])] = answer
+        requested = numbered == _FREE_REQUESTED
+        waits_at.frombytes(before[requested].tobytes())
+        waiting.fromlist(_optional(list(compress(batch, requested.tolist())), "addr", 0))
+        kinds = np.maximum(numbered, _SKIPPED).tolist()
         kept = list(compress(batch, kinds))
         actions.fromlist(list(filter(None, kinds)))
         try:
@@ -129,19 +160,46 @@ def read_history(
             sizes.fromlist(list(map(operator.itemgetter("size"), kept)))
         except OverflowError:
             raise ValueError("a size or address out of range") from None
-        on = _optional(kept, "stream", 0)
+        on, in_pools = _optional(kept, "stream", 0), _optional(kept, "pool_id", NO_POOL)
+        if in_pools.count(NO_POOL) < len(kept):
+            on = [
+                (s, pool) if any(pool) else s
+                for s, pool in zip(on, map(pool_of, in_pools), strict=True)
+            ]
         for each in dict.fromkeys(on):
             streams.setdefault(each, len(streams))
         codes.fromlist(list(map(streams.__getitem__, on)))
         times.frombytes(_times(_optional(kept, "time_us", -1)).tobytes())
         allocs = list(compress(batch, map(ALLOC.__eq__, kinds)))
         places.fromlist(list(map(sites.number, _optional(allocs, "frames", None))))
-    kind, address, size, stream, time, site = map(
-        np.asarray, (actions, addresses, sizes, codes, times, places)
+    kind, size, stream, time, site, wait = map(
+        np.asarray, (actions, sizes, codes, times, places, waits_at)
     )
-    natural(min(address.min(initial=0), size.min(initial=0)))
-    numbers = [operator.index(each) for each in streams]
-    return DeviceHistory(kind, address, size, stream, numbers, time, site, refusals)
+    address, awaited = (
+        np.asarray(each).view(np.int64) & MAX_BYTES for each in (addresses, waiting)
+    )
+    natural(size.min(initial=0))
+    late = np.ones(len(wait), np.bool_)
+    if len(kind):
+        following = np.minimum(wait, len(kind) - 1)
+        late = (wait == len(kind)) | (kind[following] != FREE) | (address[following] != awaited)
+    keys = [each if isinstance(each, tuple) else (each, NO_POOL) for each in streams]
+    numbers, pools = [operator.index(number) for number, _ in keys], [pool for _, pool in keys]
+    waits = wait[late], awaited[late]
+    return DeviceHistory(
+        kind, address, size, stream, numbers, time, site, refusals, pools, waits, asked
+    )
+
+
+def _was_asked(frames: Any) -> bool | None:
+    """The allocator's own functions are innermost, and the list may run either way."""
+    if not isinstance(frames, list):
+        return None
+    ends = frames[:_ALLOCATOR_FRAMES] + frames[-_ALLOCATOR_FRAMES:]
+    names = [name for f in ends if isinstance(f, dict) and isinstance(name := f.get("name"), str)]
+    if any("emptyCache" in name[:_NAME_CHARACTERS] for name in names):
+        return True
+    return False if any("Allocator::malloc" in name[:_NAME_CHARACTERS] for name in names) else None
 
 
 def _optional(entries: Sequence[Any], key: str, default: Any) -> list[Any]:

@@ -1,22 +1,19 @@
 """A snapshot's dictionaries, as checked records."""
 
-import logging
 import operator
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from allocators.errors import InputError, at
-from allocators.online.torch_caching.rounding import MIB, parse_divisions
+from allocators.errors import InputError
+from allocators.online.torch_caching.rounding import MIB
 from allocators.parts.units import MAX_BYTES
 from harness.formats.snapshot.sites import Sites
 from harness.traces import limits
 
 PAGE = 2 * MIB
 """Every expandable segment is a whole number of these."""
-
-log = logging.getLogger("allocbench")
+NO_POOL = (0, 0)
 
 
 class Held(NamedTuple):
@@ -25,7 +22,7 @@ class Held(NamedTuple):
     size: int
     stream: int
     small: bool
-    pool: tuple[int, ...] = (0, 0)
+    pool: tuple[int, ...] = NO_POOL
 
 
 class Live(NamedTuple):
@@ -51,6 +48,11 @@ class SnapshotState:
     def reserved_bytes(self) -> int:
         return sum(held.size for held in self.segments.values()) + len(self.pages) * PAGE
 
+    def copy(self) -> "SnapshotState":
+        return SnapshotState(
+            dict(self.segments), dict(self.pages), dict(self.live), dict(self.private)
+        )
+
     def map(self, address: int, size: int, page: Held) -> None:
         added = pages(address, size)
         if (len(self.pages) + len(added)) * PAGE > limits.MAX_MAPPED_BYTES:
@@ -73,6 +75,17 @@ def natural(value: Any) -> int:
     return int(value)
 
 
+def folded(address: Any) -> int:
+    """An XPU's addresses all have the top bit set. Only their order and distances matter."""
+    if not 0 <= operator.index(address) < 1 << 64:
+        raise ValueError("a size or address out of range")
+    return int(address) & MAX_BYTES
+
+
+def pool_of(pool_id: Any) -> tuple[int, ...]:
+    return tuple(map(int, pool_id[:2])) if pool_id else NO_POOL
+
+
 def final_state(segments: Iterable[Mapping[str, Any]], sites: Sites) -> SnapshotState:
     state = SnapshotState()
     seen: dict[int, object] = {}
@@ -81,10 +94,9 @@ def final_state(segments: Iterable[Mapping[str, Any]], sites: Sites) -> Snapshot
         if (blocks := segment["blocks"]) and id(blocks) in seen:
             raise InputError("two segments share one list of blocks; dump the snapshot again")
         seen[id(blocks)] = blocks
-        address, size = natural(segment["address"]), natural(segment["total_size"])
+        address, size = folded(segment["address"]), natural(segment["total_size"])
         stream, small = operator.index(segment.get("stream", 0)), segment["segment_type"] == "small"
-        pool = segment.get("segment_pool_id") or (0, 0)
-        held = Held(size, stream, small, tuple(map(int, pool[:2])))
+        held = Held(size, stream, small, pool_of(segment.get("segment_pool_id")))
         if any(held.pool):
             state.private[address] = held
         if segment.get("is_expandable"):
@@ -100,27 +112,3 @@ def final_state(segments: Iterable[Mapping[str, Any]], sites: Sites) -> Snapshot
                 )
             address += granted
     return state
-
-
-def read_settings(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that are not at their defaults, as `torch-caching`'s parameters."""
-    settings: dict[str, Any] = {}
-    if 0 < given.get("max_split_size", -1) < MAX_BYTES:
-        settings["max_split_size_mb"] = int(given["max_split_size"]) // MIB
-    if given.get("expandable_segments"):
-        settings["expandable_segments"] = True
-    # The table is keyed by each band's lowest size in MiB, and the option by its highest.
-    table = sorted(
-        (int(k), int(n)) for k, n in (given.get("roundup_power2_divisions") or {}).items()
-    )
-    if any(parts for _, parts in table):
-        bands = [f"{2 * low}:{parts}" for low, parts in table[:-1]] + [f">:{table[-1][1]}"]
-        text = str(table[0][1]) if len({n for _, n in table}) == 1 else f"[{','.join(bands)}]"
-        with at(f"{name}: roundup_power2_divisions"):
-            settings["roundup_power2_divisions"] = parse_divisions(text)
-    configured = f"{given.get('PYTORCH_CUDA_ALLOC_CONF', ''):s}"
-    if rounding := re.search(r"max_non_split_rounding_mb:(\d+)", configured):
-        settings["max_non_split_rounding_mb"] = int(rounding[1])
-    if given.get("garbage_collection_threshold"):
-        log.warning("%s: garbage_collection_threshold is replayed as trims, which free more", name)
-    return settings

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from allocators.errors import InputError
-from allocators.online.torch_caching.rounding import MIB, SMALL_REQUEST, rounder
+from allocators.online.torch_caching.rounding import LARGE_SEGMENT_MB, MIB, SMALL_REQUEST
 from harness.formats.snapshot.history import (
     ALLOC,
     FREE,
@@ -18,6 +18,7 @@ from harness.formats.snapshot.history import (
     DeviceHistory,
 )
 from harness.formats.snapshot.records import PAGE, Held, Live, SnapshotState, pages
+from harness.formats.snapshot.settings import rounder_of
 from harness.traces import limits
 
 
@@ -31,13 +32,14 @@ def rewind(
             f"its history maps and unmaps more than the limit of {limits.MAX_REMAPPED_BYTES:,} "
             "bytes; record with lower max_entries"
         )
-    small_pages = _SmallPages(state, history)
+    small_pages = _SmallPages(state, history, SMALL_REQUEST - settings.get("request_padding", 0))
+    large_page = settings.get("large_segment_size_mb", LARGE_SEGMENT_MB) * MIB
     # Of the requests at one address, only the first tells whether a block was there at the start.
     requests = history.where(ALLOC, FREE)
     deciding = ~requests
     firsts = np.unique(history.address[requests], return_index=True)[1]
     deciding[np.flatnonzero(requests)[firsts]] = True
-    for action, address, size, stream in history.events(np.flatnonzero(deciding)[::-1]):
+    for action, address, size, stream, pool in history.events(np.flatnonzero(deciding)[::-1]):
         if action == ALLOC:
             state.live.pop(address, None)
         elif action == FREE:
@@ -45,13 +47,16 @@ def rewind(
         elif action == SEGMENT_ALLOC:
             state.segments.pop(address, None)
         elif action == SEGMENT_FREE:
-            state.segments[address] = Held(size, stream, small=size == 2 * MIB)
+            state.segments[address] = Held(size, stream, size == 2 * MIB, pool)
         elif action == MAP:
             for page in pages(address, size):
                 state.pages.pop(page, None)
         else:
-            small = size % (20 * MIB) != 0 or address in small_pages
-            state.map(address, size, Held(PAGE, stream, small))
+            small = size % large_page != 0 or address in small_pages
+            state.map(address, size, Held(PAGE, stream, small, pool))
+    if history.names_pools:  # then only the first state needs looking up by address
+        held = state.segments | state.pages
+        state.private = {address: each for address, each in held.items() if any(each.pool)}
     _recover_sizes(state, history, settings)
     return state
 
@@ -59,11 +64,11 @@ def rewind(
 class _SmallPages:
     """An unmap does not name its pool, but ranges lie far apart, so the nearest block tells."""
 
-    def __init__(self, state: SnapshotState, history: DeviceHistory) -> None:
+    def __init__(self, state: SnapshotState, history: DeviceHistory, most_bytes: int) -> None:
         self._small = {address: held.small for address, held in state.pages.items()}
         if history.where(UNMAP).any():
             blocks = history.where(ALLOC, FREE)
-            small = history.size[blocks] <= SMALL_REQUEST
+            small = history.size[blocks] <= most_bytes
             self._small.update(zip(history.address[blocks].data, small.tolist(), strict=True))
         self._known = sorted(self._small)
 
@@ -77,7 +82,7 @@ def _recover_sizes(
     state: SnapshotState, history: DeviceHistory, settings: Mapping[str, Any]
 ) -> None:
     """A free gives only the requested size, but a large block may own a tail too small to split."""
-    rounded = rounder(settings.get("roundup_power2_divisions", 0))
+    rounded = rounder_of(settings)
     unsplit = settings.get("max_split_size_mb", float("inf")) * MIB
     starts, addresses = sorted(state.segments), sorted(state.live)
     undecided = set()

@@ -13,10 +13,13 @@ from harness.workflows.tune.space import recorded_settings
 VARIABLE = "PYTORCH_CUDA_ALLOC_CONF"
 
 _OPTIONS = (
+    "large_segment_size_mb",  # first, since it bounds others
     "expandable_segments",
     "max_split_size_mb",
     "max_non_split_rounding_mb",
     "roundup_power2_divisions",
+    "per_process_memory_fraction",
+    "garbage_collection_threshold",
 )
 
 
