@@ -106,7 +106,9 @@ def _in_placements(trace: Trace, recording: Recording, log: Log) -> Iterator[_De
     sizes = np.array([block.nbytes for block in plan.blocks], np.int64)
     elsewhere = (theirs != theirs[first]) | (~paged & (_first_alike(theirs) != first))
     resized = ~paged & (sizes[theirs] != log.blocks.nbytes[ours])
-    moved = shift - np.where(paged, shift[first], 0)
+    moved = shift
+    if paged.any():
+        moved = shift - np.where(paged, shift[_first_since_empty(trace, rows, ours)], 0)
     if not (differs := elsewhere | resized | (moved != 0)).any():
         return
     index = int(differs.argmax())
@@ -131,6 +133,19 @@ def _room(row: int, live: Ints, block: Ints, offset: Ints, sizes: Ints) -> int:
     """The size of the free chunk that a row was cut from, at its low end."""
     above = live[(block[live] == block[row]) & (offset[live] > offset[row])]
     return int(offset[above].min(initial=sizes[block[row]]) - offset[row])
+
+
+def _first_since_empty(trace: Trace, rows: Ints, block: Ints) -> Ints:
+    """For each of these rows, the position of the first in its block since that last held none.
+
+    PyTorch gives up a range that it has wholly unmapped, and the next may begin anywhere.
+    """
+    order = np.argsort(block, kind="stable")
+    born, died = (block[order] * (len(trace.events) + 1) + at[rows[order]] for at in trace.spans)
+    opens = np.append(True, np.maximum.accumulate(died)[:-1] <= born[1:])
+    first = np.empty_like(order)
+    first[order] = order[np.flatnonzero(opens)[np.cumsum(opens) - 1]]
+    return first
 
 
 def _first_alike(values: Ints) -> Ints:

@@ -4,7 +4,7 @@ import pytest
 
 import allocbench
 from harness.engine.result import COLUMNS
-from tests.support import events
+from tests.support import DATA, events
 from tests.torch_oracle import MIB, Torch
 
 DIFFERENCE = "event 1, allocation 1 of 5,242,880 bytes: the recording then holds 33,554,432 bytes"
@@ -53,6 +53,15 @@ def test_only_the_recorded_policy_and_settings_are_judged(faithful, spec, option
     row = allocbench.replay(faithful, spec, **options)
 
     assert (row.matches_recording, "reproduce" in row.message) == (matches, False)
+
+
+def test_every_recording_of_the_real_allocator_matches():
+    files = sorted((DATA / "torch").glob("*.pickle.gz"))
+
+    rows = [allocbench.replay(file, "torch-caching") for file in files]
+
+    assert [row.message for row in rows if not row.matches_recording] == []
+    assert len(rows) == 17
 
 
 def test_a_trace_without_a_recording_is_not_judged():
