@@ -148,10 +148,6 @@ PRIVATE_POOLS = RecordsColumn(
 FREE_REQUESTED = IntegerColumn("free_requested", Feature.DEFERRED_FREES, shareable=True)
 """Where a free had to wait for another stream: the time of the first event after it was asked."""
 
-COLUMNS: dict[str, Column[Any]] = {
-    column.name: column
-    for column in (
-        *(LABEL, STACK, ALLOC_TIME, FREE_TIME, FAILURES, STEPS, STREAM_NAMES, EARLIER),
-        *(FORCED_FLUSHES, PRIVATE_POOLS, FREE_REQUESTED),
-    )
-}
+_OF_ROWS = (LABEL, STACK, ALLOC_TIME, FREE_TIME, FREE_REQUESTED)
+_OF_THE_RUN = (FAILURES, STEPS, STREAM_NAMES, EARLIER, FORCED_FLUSHES, PRIVATE_POOLS)
+COLUMNS: dict[str, Column[Any]] = {column.name: column for column in (*_OF_ROWS, *_OF_THE_RUN)}

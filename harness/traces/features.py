@@ -22,7 +22,7 @@ class Feature(StrEnum):
     FAILURES = "recorded failures"
     STEPS = "step marks"
     STREAM_NAMES = "stream and pool names"
-    FORCED_FLUSHES = "causes of trims"
+    FORCED_FLUSHES = "forced flushes"
     PRIVATE_POOLS = "private pools"
     DEFERRED_FREES = "deferred frees"
     EARLIER = "earlier memory"

@@ -17,7 +17,14 @@ from harness.formats import FORMATS, save, writer_for
 from harness.traces import columns
 from harness.traces.digest import digest
 from harness.traces.features import Feature
-from harness.traces.records import EarlierMemory, Failure, StepStart, StreamName
+from harness.traces.records import (
+    EarlierMemory,
+    Failure,
+    ForcedFlush,
+    PrivatePool,
+    StepStart,
+    StreamName,
+)
 from harness.traces.stacks import Frame, Stacks
 from tests.support import DATA, image
 
@@ -42,6 +49,9 @@ def with_every_feature():
         columns.FAILURES: (Failure("cuda:1", None, 9, None, 1, 2, 1, stack),),
         columns.STEPS: (StepStart(2),),
         columns.STREAM_NAMES: (StreamName(0, 0), StreamName(1, 0x7F00, (1, 0))),
+        columns.FORCED_FLUSHES: (ForcedFlush(3),),
+        columns.PRIVATE_POOLS: (PrivatePool(1, 3),),
+        columns.FREE_REQUESTED: np.array([1, -1, -1, -1]),
         columns.EARLIER: (EarlierMemory(64),),
     }
     return replace(
@@ -81,6 +91,9 @@ VALUES = {
     Feature.FAILURES: lambda t: t.column(columns.FAILURES),
     Feature.STEPS: lambda t: t.column(columns.STEPS),
     Feature.STREAM_NAMES: lambda t: t.column(columns.STREAM_NAMES),
+    Feature.FORCED_FLUSHES: lambda t: t.column(columns.FORCED_FLUSHES),
+    Feature.PRIVATE_POOLS: lambda t: t.column(columns.PRIVATE_POOLS),
+    Feature.DEFERRED_FREES: lambda t: t.column(columns.FREE_REQUESTED).tolist(),
     Feature.EARLIER: lambda t: t.earlier_bytes,
 }
 
@@ -108,7 +121,13 @@ def test_a_feature_survives_or_is_named_in_a_warning(format, ending, feature, tm
 def test_features_are_those_of_the_rows_that_are_left():
     left = with_every_feature().take([1]).features
 
-    assert left == {Feature.STREAMS, Feature.TRIMS, Feature.EARLIER}
+    assert left == {
+        Feature.STREAMS,
+        Feature.TRIMS,
+        Feature.EARLIER,
+        Feature.FORCED_FLUSHES,
+        Feature.PRIVATE_POOLS,
+    }
 
 
 def test_taken_rows_and_flattened_images_keep_stacks_and_times(tmp_path):

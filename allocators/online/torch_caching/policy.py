@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from allocators.abilities import Flush, Segment
 from allocators.api import Device, Placement, Request
-from allocators.errors import InputError, OutOfMemory
+from allocators.errors import InputError, OutOfMemory, Unsupported
 from allocators.online.torch_caching.collector import AgeingPool, Collector
 from allocators.online.torch_caching.gaps import Gaps
 from allocators.online.torch_caching.ranges import ExpandableRange
@@ -101,7 +101,7 @@ class TorchCaching(SubAllocator):
             ("max_non_split_rounding_mb", max_non_split_rounding_mb),
         ):
             if value is not None and value < large_segment_size_mb:
-                raise InputError(
+                raise Unsupported(
                     f"{name}: {value} is too small; the least is {large_segment_size_mb}, "
                     "which is large_segment_size_mb"
                 )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from allocators.api import Block, Limits, Request
-from allocators.errors import InputError
+from allocators.errors import Unsupported
 from allocators.online.torch_caching import TorchCaching
 from harness.formats.snapshot.history import SEGMENT_ALLOC, DeviceHistory
 from harness.traces.events import EventKind
@@ -63,7 +63,7 @@ def _agreement(trace: Trace, settings: Mapping[str, Any]) -> Iterator[bool]:
     assert plan is not None
     try:
         policy = TorchCaching(_Numbering(), **settings)
-    except InputError:  # a replay will report it
+    except Unsupported:  # a replay will report it
         return
     announce(trace, policy, as_recorded=True, limited=False)
     live = dict(enumerate(policy.adopt_heap(heap) or ()))

@@ -10,7 +10,7 @@ from allocators.recording import Recording
 from allocators.specs.spec import Spec
 from harness.engine.conditions import Conditions
 from harness.engine.job import Job
-from harness.traces.columns import EARLIER
+from harness.traces.columns import EARLIER, FORCED_FLUSHES, PRIVATE_POOLS
 from harness.traces.records import Failure
 from harness.traces.trace import Trace, make_lifetimes
 from harness.workflows.bench import Bench
@@ -100,6 +100,6 @@ def _until(trace: Trace, failure: Failure) -> Trace:
         lifetimes,
         np.arange(len(lifetimes)),
         trace.trims[trace.trims < time],
-        {EARLIER.name: trace.column(EARLIER)},
+        {each.name: trace.column(each) for each in (EARLIER, FORCED_FLUSHES, PRIVATE_POOLS)},
         recording=Recording(heap=known.heap, settings=known.settings),
     )

@@ -11,6 +11,7 @@ from harness.engine.metrics import peak_event
 from harness.engine.result import Result
 from harness.traces.trace import Trace
 from harness.workflows.bench import Bench
+from harness.workflows.explain.deferred import held_up
 from harness.workflows.explain.failures import Oom, recorded_failures
 from harness.workflows.explain.findings import Finding, at_rest, find
 from harness.workflows.explain.holders import Holders, holders
@@ -49,6 +50,7 @@ def examine(trace: Trace, spec: Spec, bench: Bench) -> Study:
     leaks = find_leaks(trace, steps) if steps else []
     if leaks:  # a leak takes over old blocks, so new ones are reserved for the blameless
         findings = [finding for finding in findings if finding.topic != "growth"]
+    findings += held_up(trace)
     failures = recorded_failures(replayed, row, bench)
     return Study(trace, row, capacity, failures, holders(trace), steps, leaks, findings, unused)
 

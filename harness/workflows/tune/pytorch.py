@@ -12,6 +12,7 @@ from harness.workflows.tune.space import recorded_settings
 
 VARIABLE = "PYTORCH_CUDA_ALLOC_CONF"
 
+_ROUNDING = "max_non_split_rounding_mb"
 _OPTIONS = (
     "large_segment_size_mb",  # first, since it bounds others
     "expandable_segments",
@@ -50,7 +51,8 @@ def torch_conf(spec: Spec, traces: Sequence[Trace]) -> TorchConf | None:
     for trace in traces:
         given = policy.as_recorded(recorded_settings(trace)).arguments
         options = {k: given[k] for k in _OPTIONS if k in given and given[k] != known[k].default}
-        if "max_split_size_mb" not in options:
-            options.pop("max_non_split_rounding_mb", None)  # it has no effect alone
+        implied = given.get("large_segment_size_mb", known["large_segment_size_mb"].default)
+        if "max_split_size_mb" not in options or given.get(_ROUNDING) == implied:
+            options.pop(_ROUNDING, None)  # it has no effect then
         found.append(options)
     return TorchConf(spec, found[0]) if all(options == found[0] for options in found) else None

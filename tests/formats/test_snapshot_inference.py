@@ -1,0 +1,100 @@
+"""What a snapshot shows only indirectly: settings, forks, causes of releases, and waiting."""
+
+import pickle
+
+import pytest
+
+from allocbench import explain
+from harness import InputError, load, replay
+from harness.formats import save
+from harness.traces.columns import FORCED_FLUSHES, FREE_REQUESTED
+from harness.traces.digest import digest
+from tests.support import DATA
+from tests.torch_oracle import MIB, Torch
+
+
+@pytest.mark.parametrize(
+    ("name", "released_digest", "settings"),
+    [
+        ("graphs", "f9faf34ae368f4ef", {}),
+        ("recorded_5", "f18e51eca6d3b07d", {"roundup_power2_divisions": "[64:1,256:2,>:8]"}),
+        ("recorded_10", "723a2d78a4669657", {"large_segment_size_mb": 64, "heap_ages": "falling"}),
+        (
+            "recorded_13",
+            "62b8dfef018675ac",
+            {"max_split_size_mb": 64, "max_non_split_rounding_mb": 512},
+        ),
+    ],
+)
+def test_settings_are_found_and_the_digest_is_the_releases(
+    tmp_path, name, released_digest, settings
+):
+    trace = load(DATA / "torch" / f"{name}.pickle.gz")
+    save(trace, str(tmp_path / "t.parquet"))
+
+    for each in (trace, load(tmp_path / "t.parquet")):
+        assert each.recording.settings == settings | {"tie_break": "oldest"}
+        assert digest(each) == released_digest
+
+
+def test_a_setting_that_is_no_number_is_refused():
+    given = {"PYTORCH_CUDA_ALLOC_CONF": "large_segment_size_mb:big"}
+    torch = Torch()
+    torch.alloc(8)
+
+    with pytest.raises(InputError, match="large_segment_size_mb:big"):
+        load(pickle.loads(torch.snapshot(allocator_settings=given)))
+
+
+def test_ascend_pads_a_request_of_one_mib_into_the_large_pool():
+    torch = Torch()
+    _, block = torch.alloc(MIB + 32)
+    block["requested_size"] = torch.history[-1]["size"] = MIB
+
+    trace = load(pickle.loads(torch.snapshot()))
+
+    assert trace.recording.settings == {"request_padding": 32}
+    assert replay(trace, "torch-caching").peak_reserved_bytes == 20 * MIB
+
+
+def test_an_xpu_has_addresses_beyond_63_bits():
+    torch = Torch()
+    torch.next_address = 0xFF00 << 48
+    torch.free(torch.alloc(30 * MIB))
+    torch.alloc(2 * MIB)
+
+    trace = load(pickle.loads(torch.snapshot()))
+
+    assert replay(trace, "recorded").peak_reserved_bytes == 30 * MIB
+
+
+@pytest.mark.parametrize(
+    ("next_mib", "function", "forced"),
+    [(40, "", 1), (12, "", 0), (40, "emptyCache()", 0), (12, "DeviceCachingAllocator::malloc", 1)],
+)
+def test_a_flush_was_forced_if_its_frames_or_the_next_request_say_so(next_mib, function, forced):
+    torch = Torch()
+    torch.free(torch.alloc(30 * MIB))
+    torch.empty_cache()
+    torch.history[-1]["frames"] = [{"filename": "??", "line": 0, "name": function}]
+    torch.alloc(next_mib * MIB)
+
+    assert len(load(pickle.loads(torch.snapshot())).column(FORCED_FLUSHES)) == forced
+
+
+def test_explain_says_what_other_streams_hold_up():
+    torch = Torch()
+    torch.free(torch.alloc(30 * MIB))
+    sent = torch.alloc(30 * MIB, frames=[{"filename": "send.py", "line": 4, "name": "send"}])
+    torch.note("free_requested", sent[1]["address"], 30 * MIB, 0)
+    torch.alloc(40 * MIB)
+    torch.free(sent)
+    del torch.history[-2]  # the second request
+    trace = load(pickle.loads(torch.snapshot()))
+
+    (found,) = (each for each in explain(trace).findings if each.topic == "deferred")
+
+    assert trace.column(FREE_REQUESTED).tolist() == [-1, 3, -1]
+    assert "other streams hold up 30 MiB" in found.sentence
+    assert "send.py:4" in found.sentence
+    assert found.figures["peak_live_bytes_without"] == 40 * MIB
