@@ -129,7 +129,8 @@ def test_pyopencl_arrays_keep_their_data(opencl, spec):
         assert np.array_equal(array.get(), host)
     del arrays, array, view, other
     manager.trim()
-    assert manager.used_memory == (1 << 21 if spec is Arena else 0)
+    kept = {Arena: 1 << 21, "ort-arena": 1 << 20}  # neither returns its first block
+    assert manager.used_memory == kept.get(spec, 0)
 
 
 def test_a_texture_is_a_real_image_until_it_is_released(opencl):

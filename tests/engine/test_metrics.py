@@ -38,6 +38,16 @@ class Oracle:
         self.held.remove(block)
         self.frees += 1
 
+    def reserve(self, request, page_size):
+        """An address range costs no call. Only empty ones are asked for here."""
+        assert request.nbytes == 0
+        return self.device.alloc(request)
+
+    def map(self, block, offset, nbytes):
+        raise AssertionError("an empty range has no pages")
+
+    unmap = map
+
     def figures(self, trace, policy):
         allocator = policy.build(self, trace.lifetimes)
         live, states = {}, []
