@@ -95,6 +95,6 @@ def test_explain_says_what_other_streams_hold_up():
     (found,) = (each for each in explain(trace).findings if each.topic == "deferred")
 
     assert trace.column(FREE_REQUESTED).tolist() == [-1, 3, -1]
-    assert "other streams hold up 30 MiB" in found.sentence
+    assert "other streams hold up 30.0 MiB" in found.sentence
     assert "send.py:4" in found.sentence
     assert found.figures["peak_live_bytes_without"] == 40 * MIB
