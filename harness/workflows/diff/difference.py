@@ -14,6 +14,7 @@ from harness.engine.result import Result
 from harness.traces.digest import digest
 from harness.traces.trace import Trace
 from harness.workflows.explain.unused import stream_name, streams_of
+from harness.workflows.self_check import own_message
 from harness.workflows.wording import who_grew
 
 
@@ -35,7 +36,7 @@ class Difference:
 def contrast(before: Result, after: Result) -> Difference:
     rows = (before, after)
     sentences = [
-        f"{r.allocator} on {r.trace} is {r.outcome}: {r.message}."
+        f"{r.allocator} on {r.trace} is {r.outcome}: {own_message(r)}."
         for r in rows
         if r.outcome != "ok"
     ]
@@ -50,7 +51,7 @@ def contrast(before: Result, after: Result) -> Difference:
     figures["first_difference"] = None
     if before.detail.log is None or after.detail.log is None:
         served = [row for row in rows if row.outcome == "ok" and row.detail.log is None]
-        measured = (f"{row.allocator} is {row.message}." for row in served if not row.exact)
+        measured = (f"{row.allocator} is {own_message(row)}." for row in served if not row.exact)
         sentences += dict.fromkeys(measured)
         if served:
             unseen = " and ".join(dict.fromkeys(row.allocator for row in served))
