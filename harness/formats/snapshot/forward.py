@@ -28,7 +28,7 @@ from harness.formats.snapshot.history import (
     Event,
     Refusal,
 )
-from harness.formats.snapshot.records import PAGE, Held, SnapshotState
+from harness.formats.snapshot.records import PAGE, Reserved, SnapshotState
 from harness.formats.snapshot.releases import forced_runs, pool_releases
 from harness.formats.snapshot.settings import rounder_of
 from harness.formats.snapshot.sites import Sites
@@ -307,7 +307,7 @@ def _heap(
     first: SnapshotState, streams: StreamNumbers, history: DeviceHistory, padding: int
 ) -> tuple[Segment, ...] | None:
     """The first state in address order, or None if its blocks do not tile into its segments."""
-    pieces: dict[int, Held] = dict(first.segments)
+    pieces: dict[int, Reserved] = dict(first.segments)
     bases: dict[tuple[int, bool], int] = {}
     start = None
     for address, page in sorted(first.pages.items()):

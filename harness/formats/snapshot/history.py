@@ -99,7 +99,7 @@ class DeviceHistory:
     def reserved_bytes(self, first: SnapshotState) -> Ints:
         """Before each event, and after them all."""
         signs = self.where(SEGMENT_ALLOC, MAP).astype(np.int64) - self.where(SEGMENT_FREE, UNMAP)
-        return first.reserved_bytes + np.append(0, np.cumsum(self.size * signs))
+        return np.cumsum(np.append(first.reserved_bytes, self.size * signs))
 
     def refusals_before(self, final: SnapshotState) -> list[Refusal]:
         """With the live and reserved bytes at each, counted back from the state at the end."""

@@ -16,7 +16,7 @@ PAGE = 2 * MIB
 NO_POOL = (0, 0)
 
 
-class Held(NamedTuple):
+class Reserved(NamedTuple):
     """A segment, or a page of an expandable one."""
 
     size: int
@@ -38,10 +38,10 @@ class Live(NamedTuple):
 class SnapshotState:
     """The allocator at one moment, by address."""
 
-    segments: dict[int, Held] = field(default_factory=dict)
-    pages: dict[int, Held] = field(default_factory=dict)
+    segments: dict[int, Reserved] = field(default_factory=dict)
+    pages: dict[int, Reserved] = field(default_factory=dict)
     live: dict[int, Live] = field(default_factory=dict)
-    private: dict[int, Held] = field(default_factory=dict)
+    private: dict[int, Reserved] = field(default_factory=dict)
     """The segments of CUDA graphs' own pools, whenever they were made."""
 
     @property
@@ -53,7 +53,7 @@ class SnapshotState:
             dict(self.segments), dict(self.pages), dict(self.live), dict(self.private)
         )
 
-    def map(self, address: int, size: int, page: Held) -> None:
+    def map(self, address: int, size: int, page: Reserved) -> None:
         added = pages(address, size)
         if (len(self.pages) + len(added)) * PAGE > limits.MAX_MAPPED_BYTES:
             raise InputError(
@@ -96,7 +96,7 @@ def final_state(segments: Iterable[Mapping[str, Any]], sites: Sites) -> Snapshot
         seen[id(blocks)] = blocks
         address, size = folded(segment["address"]), natural(segment["total_size"])
         stream, small = operator.index(segment.get("stream", 0)), segment["segment_type"] == "small"
-        held = Held(size, stream, small, pool_of(segment.get("segment_pool_id")))
+        held = Reserved(size, stream, small, pool_of(segment.get("segment_pool_id")))
         if any(held.pool):
             state.private[address] = held
         if segment.get("is_expandable"):

@@ -17,7 +17,7 @@ from harness.formats.snapshot.history import (
     UNMAP,
     DeviceHistory,
 )
-from harness.formats.snapshot.records import PAGE, Held, Live, SnapshotState, pages
+from harness.formats.snapshot.records import PAGE, Live, Reserved, SnapshotState, pages
 from harness.formats.snapshot.settings import rounder_of
 from harness.traces import limits
 
@@ -47,13 +47,13 @@ def rewind(
         elif action == SEGMENT_ALLOC:
             state.segments.pop(address, None)
         elif action == SEGMENT_FREE:
-            state.segments[address] = Held(size, stream, size == 2 * MIB, pool)
+            state.segments[address] = Reserved(size, stream, size == 2 * MIB, pool)
         elif action == MAP:
             for page in pages(address, size):
                 state.pages.pop(page, None)
         else:
             small = size % large_page != 0 or address in small_pages
-            state.map(address, size, Held(PAGE, stream, small, pool))
+            state.map(address, size, Reserved(PAGE, stream, small, pool))
     if history.names_pools:  # then only the first state needs looking up by address
         held = state.segments | state.pages
         state.private = {address: each for address, each in held.items() if any(each.pool)}
