@@ -57,6 +57,15 @@ def test_ascend_pads_a_request_of_one_mib_into_the_large_pool():
     assert replay(trace, "torch-caching").peak_reserved_bytes == 20 * MIB
 
 
+def test_one_large_block_with_a_tail_is_not_ascends():
+    torch = Torch()
+    hole, _ = torch.alloc(2 * MIB + 512), torch.alloc(3 * MIB + 100)
+    torch.free(hole)
+    torch.alloc(2 * MIB)
+
+    assert load(pickle.loads(torch.snapshot())).recording.settings == {}
+
+
 def test_an_xpu_has_addresses_beyond_63_bits():
     torch = Torch()
     torch.next_address = 0xFF00 << 48

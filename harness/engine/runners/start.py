@@ -71,7 +71,7 @@ def _prepare(trace: Trace, policy: Policy, allocator: KeepsPools, limited: bool)
     notes = []
     if (left_out := announce(trace, allocator, same, limited)) and not limited:
         notes.append(
-            f"left out {left_out:,} of the recording's flushes, which memory pressure forced; "
+            f"left out {left_out:,} of the recording's flushes, which look forced by pressure; "
             "give --capacity to let the policy flush when it must"
         )
     fraction = used.get("per_process_memory_fraction", 1) != 1

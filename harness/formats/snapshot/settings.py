@@ -12,6 +12,7 @@ from allocators.online.torch_caching.rounding import (
     LARGE_SEGMENT_MB,
     MIB,
     RANGES,
+    SMALL_REQUEST,
     parse_divisions,
     rounder,
     spell_divisions,
@@ -22,6 +23,7 @@ from harness.formats.snapshot.records import SnapshotState
 
 _ASCEND_PADDING = 32
 _CONVINCING_NEIGHBOURS = 8
+_CONVINCING_LARGE_BLOCKS = 2
 _DIVISIONS = "roundup_power2_divisions"
 _STRINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF", "PYTORCH_NPU_ALLOC_CONF")
 _ONLY_IN_THE_STRING: dict[str, tuple[Callable[[str], float], float, float]] = {
@@ -96,13 +98,17 @@ def padding_of(final: SnapshotState, history: DeviceHistory, settings: Mapping[s
     One block too small for its padding rules it out, since a block may be larger by chance.
     """
     plain = rounder_of(settings)
-    shown = False
+    small = large = 0
     for live in final.live.values():
         padded = plain(live.requested + _ASCEND_PADDING)
         if live.granted and padded > plain(live.requested):
             if live.granted < padded:
                 return 0
-            shown |= live.granted == padded
+            if live.granted == padded and live.requested <= SMALL_REQUEST:
+                small += 1
+            elif live.granted == padded:  # or else a tail that was too small to split off
+                large += 1
+    shown = small > 0 or large >= _CONVINCING_LARGE_BLOCKS
     # Two allocations in a row are live together, so their distance bounds the first one's block.
     pairs = np.flatnonzero((history.action[:-1] == ALLOC) & (history.action[1:] == ALLOC))
     sizes, distances = history.size[pairs], history.address[pairs + 1] - history.address[pairs]
