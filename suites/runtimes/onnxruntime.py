@@ -17,7 +17,8 @@ _VALUES = {
     "arena_extend_strategy": range(len(_STRATEGIES)),
     "initial_chunk_size_bytes": (256, 5000, 128 * KIB, 2 * MIB + 1, 24 * MIB),
     "max_dead_bytes_per_chunk": (1, 512, 30_000, 2 * MIB),
-    "initial_growth_chunk_size_bytes": (256, 70_000, MIB, 5 * MIB, 32 * MIB),
+    # The arena does not round these two, and throws on a region that is no multiple of 256.
+    "initial_growth_chunk_size_bytes": (256, 69 * KIB, MIB, 5 * MIB, 32 * MIB),
     "max_power_of_two_extend_bytes": (512 * KIB, 2 * MIB, 5 * MIB, 32 * MIB),
 }
 

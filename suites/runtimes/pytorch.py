@@ -87,7 +87,7 @@ class PyTorch:
                 yield Case(f"what if, {feature}", file, _spec(settings), capacity, steps, real)
 
     def _without_idle_trims(self, steps: Sequence[Step]) -> list[Step]:
-        """A trim that releases nothing leaves no mark in a snapshot, so no replay can know of it."""
+        """A trim that releases nothing leaves no mark in a snapshot for a replay to follow."""
         after = [state.reserved_bytes for state in self._play(steps, {}, None).states]
         return [
             step for at, step in enumerate(steps) if step.op != "trim" or after[at] < after[at - 1]
