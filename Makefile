@@ -4,7 +4,8 @@ BIN = $(VENV)/bin
 PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 python3.14 python; do \
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 
-.PHONY: demo install test bench bench-peers bench-speed check check-native check-torch lint clean
+.PHONY: demo install test bench bench-peers bench-speed check check-native check-runtimes check-torch \
+	lint clean
 
 demo: install
 	$(BIN)/allocbench compare --device sim $$($(BIN)/allocbench list devices --format csv \
@@ -35,6 +36,9 @@ check: install
 
 check-native: install
 	$(BIN)/python -m suites.native_gate
+
+check-runtimes: install
+	$(BIN)/python -m suites.runtimes $(SEEDS)
 
 check-torch: $(VENV)/.installed-dev
 	$(BIN)/pip install --quiet torch==2.13.0
