@@ -1,6 +1,7 @@
 """Compares torch-caching and ort-arena with the real allocators, on new random cases.
 
-Exits 1 if a case differs, and 2 if a runtime could not be fetched, built or run.
+Exits 1 if a case differs or the self-check doubts one that does not, and 2 if a runtime could not
+be fetched, built or run.
 """
 
 # This folder has no __init__.py, which keeps asv from importing it.
@@ -19,7 +20,6 @@ from .pytorch import PyTorch
 
 _RUNTIMES: dict[str, type[PyTorch | OnnxRuntime]] = {"pytorch": PyTorch, "onnxruntime": OnnxRuntime}
 _NEW_SEEDS = 5
-_SELF_CHECK = {True: "true", False: "false", None: "null"}
 
 
 def main() -> int:
@@ -41,7 +41,7 @@ def main() -> int:
 
 
 def _check(name: str, seeds: Sequence[int], home: Path) -> int:
-    """Returns the number of misses."""
+    """Returns the number of misses and false alarms."""
     _say(f"{name}: fetching and building what {home} lacks")
     runtime = _RUNTIMES[name](home.absolute())
     counts: Counter[str] = Counter()
@@ -55,10 +55,13 @@ def _check(name: str, seeds: Sequence[int], home: Path) -> int:
             if verdict.missed:
                 here.update(missed=1)
                 _say(_miss(seed, case, verdict))
+            elif verdict.false_alarm:
+                here.update(alarms=1)
+                _say(f"FALSE ALARM of the self-check, seed {seed} ({case.kind}): {case.command}")
         _say(f"{runtime.title}, seed {seed}: {_score(here)}")
         counts += here
     _say(f"{runtime.title}, all seeds: {_score(counts)}")
-    return counts["missed"]
+    return counts["missed"] + counts["alarms"]
 
 
 def _miss(seed: int, case: Case, verdict: Verdict) -> str:
@@ -68,7 +71,7 @@ def _miss(seed: int, case: Case, verdict: Verdict) -> str:
         verdict.figures or "the outcome, the peak and the final size agree",
     ]
     if case.real.snapshot:
-        lines.append(f"matches_recording is {_SELF_CHECK[verdict.matches_recording]}")
+        lines.append("the self-check warns of it" if verdict.flagged else "the self-check is silent")
     return "\n  ".join(filter(None, lines))
 
 
@@ -77,7 +80,7 @@ def _score(counts: Counter[str]) -> str:
     return (
         f"{cases - counts['missed']} of {cases} agree at every event, "
         f"{cases - counts['wrong']} in outcome, peak and final size "
-        f"({counts['oom']} really run out of memory)"
+        f"({counts['oom']} really run out of memory); {counts['alarms']} false alarms"
     )
 
 

@@ -24,6 +24,7 @@ class Case(NamedTuple):
     capacity: int | None
     steps: Sequence[Step]
     real: Played
+    expandable: bool = False
 
     @property
     def command(self) -> str:
@@ -41,11 +42,16 @@ class Verdict(NamedTuple):
     """How the outcome, the peak or the final size differs; empty if none does."""
     event: str
     """The first event that differs; empty if none does."""
-    matches_recording: bool | None = None
+    flagged: bool = False
+    """Whether the self-check warned of the row."""
 
     @property
     def missed(self) -> bool:
         return bool(self.figures or self.event)
+
+    @property
+    def false_alarm(self) -> bool:
+        return self.flagged and not self.missed
 
 
 def judge(case: Case) -> Verdict:
@@ -56,7 +62,8 @@ def judge(case: Case) -> Verdict:
     trace, log = row.detail.trace, row.detail.log
     if trace is None or log is None:
         return Verdict(f"{row.outcome}: {row.message}", "")
-    return Verdict(_figures(case, row), _first_difference(case, trace, log), row.matches_recording)
+    flagged = row.matches_recording is False or bool(row.detail.warning)
+    return Verdict(_figures(case, row), _first_difference(case, trace, log), flagged)
 
 
 def _figures(case: Case, row: Result) -> str:
@@ -92,6 +99,8 @@ def _first_difference(case: Case, trace: Trace, log: Log) -> str:
             ours = _numbered(ours, our_numbers)
         if at < len(case.real.states):
             real = _numbered(case.real.states[at], real_numbers)
+        if case.expandable:
+            ours, real = _in_any_range(case, ours), _in_any_range(case, real)
         if ours != real:
             what = f"alloc of {step.nbytes:,} bytes" if step.op == "alloc" else step.op
             return f"event {event}, {what}: {_told(ours)}; really {_told(real)}"
@@ -120,9 +129,20 @@ def _numbered(state: State, numbers: dict[int, int]) -> State:
     return state._replace(segment=numbers.setdefault(state.segment, len(numbers)))
 
 
+def _in_any_range(case: Case, state: State | None) -> State | None:
+    """PyTorch replaces a range that falls empty, where the policy keeps it, so names differ.
+
+    A recording that begins late does not say where a range starts, which leaves only the bytes.
+    """
+    if state is None:
+        return None
+    return State(state.reserved_bytes, None, 0 if case.first_step else state.offset)
+
+
 def _told(state: State | None) -> str:
     if state is None:
         return "it fails"
-    if state.segment is None:
-        return f"{state.reserved_bytes:,} reserved"
-    return f"{state.reserved_bytes:,} reserved, segment {state.segment} at {state.offset:,}"
+    place = "" if state.segment is None else f", segment {state.segment}"
+    if place or state.offset:
+        place += f", offset {state.offset:,}"
+    return f"{state.reserved_bytes:,} reserved{place}"

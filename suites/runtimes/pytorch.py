@@ -61,7 +61,7 @@ class PyTorch:
                 for _ in range(4):
                     settings = _settings(rng, limited=capacity is not None)
                     real = self._play(steps, settings, capacity)
-                    yield Case("requests", file, _spec(settings), capacity, steps, real)
+                    yield _case("requests", file, settings, capacity, steps, real)
 
     def _as_recorded(self, rng: Random, folder: Path) -> Iterator[Case]:
         """The policy is told nothing, so the settings must come from the snapshot."""
@@ -72,7 +72,7 @@ class PyTorch:
             real = self._play(steps, settings, None, rng.choice(["up", "down"]))
             file = _write_snapshot(folder / f"recorded_{number}_{feature}.pickle", real)
             kind = "as recorded, begun late" if late else "as recorded"
-            yield Case(kind, file, "torch-caching", None, steps, real)
+            yield _case(kind, file, settings, None, steps, real)._replace(spec="torch-caching")
 
     def _what_ifs(self, rng: Random, folder: Path) -> Iterator[Case]:
         """Recorded under the defaults; then the same program really runs under other settings."""
@@ -84,7 +84,7 @@ class PyTorch:
             for _ in range(_WHAT_IFS):
                 settings = _settings(rng, limited=capacity is not None)
                 real = self._play(steps, settings, capacity)
-                yield Case(f"what if, {feature}", file, _spec(settings), capacity, steps, real)
+                yield _case(f"what if, {feature}", file, settings, capacity, steps, real)
 
     def _without_idle_trims(self, steps: Sequence[Step]) -> list[Step]:
         """A trim that releases nothing leaves no mark in a snapshot for a replay to follow."""
@@ -154,9 +154,17 @@ def _divisions(rng: Random) -> str:
     return "[" + ",".join(f"{start}:{rng.choice(counts)}" for start in ranges) + "]"
 
 
-def _spec(settings: Settings) -> str:
+def _case(
+    kind: str,
+    file: Path,
+    settings: Settings,
+    capacity: int | None,
+    steps: Sequence[Step],
+    real: Played,
+) -> Case:
     pairs = [f"{key}={str(value).lower()}" for key, value in settings.items()]
-    return "torch-caching:" + ",".join([*pairs, "tie_break=oldest"])
+    spec = "torch-caching:" + ",".join([*pairs, "tie_break=oldest"])
+    return Case(kind, file, spec, capacity, steps, real, "expandable_segments" in settings)
 
 
 def _write_snapshot(path: Path, played: Played) -> Path:
