@@ -71,7 +71,9 @@ def _miss(seed: int, case: Case, verdict: Verdict) -> str:
         verdict.figures or "the outcome, the peak and the final size agree",
     ]
     if case.real.snapshot:
-        lines.append("the self-check warns of it" if verdict.flagged else "the self-check is silent")
+        lines.append(
+            "the self-check warns of it" if verdict.flagged else "the self-check is silent"
+        )
     return "\n  ".join(filter(None, lines))
 
 
