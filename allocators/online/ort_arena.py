@@ -122,6 +122,11 @@ class OrtArena(SubAllocator):
         if nbytes > room:
             raise OutOfMemory(f"max_mem lets the arena reserve only {format_size(room)} more")
         size = min(self._next_step(nbytes), room) if self._doubling else nbytes
+        if size % _GRANULE:
+            raise Unsupported(
+                f"ONNX Runtime fails on a region of {size:,} bytes; make its steps, such as "
+                f"initial_growth_chunk_size_bytes, multiples of {_GRANULE}"
+            )
         block = self._reserve(size, nbytes, scope)
         self._room -= block.nbytes
         self._first_region = self._first_region or block

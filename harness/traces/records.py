@@ -42,6 +42,8 @@ class ForcedFlush(NamedTuple):
     time: int
     failed: bool = False
     """Whether the request failed all the same, and so has no row that could force it again."""
+    guessed: bool = False
+    """Whether the program's own trim could have looked the same."""
 
 
 class PrivatePool(NamedTuple):

@@ -10,13 +10,16 @@ from harness.engine.fidelity import from_pytorch
 from harness.engine.job import Job
 from harness.engine.result import Result
 from harness.execution.executor import Executor
+from harness.report import text
 from harness.report.document import Sentence, Tone
+from harness.traces.columns import FORCED_FLUSHES
 from harness.traces.trace import Trace
 
 log = logging.getLogger("allocbench")
 
 _MODEL = Spec.parse("torch-caching")
 _RECORDED = "recorded"
+GUESSED = "does not say what caused"
 _reproduced: WeakKeyDictionary[Trace, bool] = WeakKeyDictionary()
 """So that a loop of replays over one trace pays for one check."""
 
@@ -38,8 +41,18 @@ def _checks(traces: Iterable[Trace]) -> list[Job]:
 
 
 def warnings_from(finished: Iterable[tuple[Trace, Result]]) -> dict[Trace, str]:
-    """For each trace that some row failed to reproduce. They are logged too."""
-    found = {}
+    """For each trace that some row failed to reproduce, or that rests on a guess. Logged too."""
+    finished = list(finished)
+    unchecked = ((trace, row) for trace, row in finished if row.matches_recording is None)
+    varied = (t for t, row in unchecked if Spec.parse(row.allocator).target == _MODEL.target)
+    return _warnings(finished, varied)
+
+
+def _warnings(
+    finished: Iterable[tuple[Trace, Result]], varied: Iterable[Trace]
+) -> dict[Trace, str]:
+    """`varied` are the traces that are replayed under other settings than their own."""
+    found = {trace: doubt for trace in dict.fromkeys(varied) if (doubt := _doubt(trace))}
     for trace, row in finished:
         if row.matches_recording is False:
             found[trace] = _warning(row)
@@ -51,8 +64,18 @@ def warnings_from(finished: Iterable[tuple[Trace, Result]]) -> dict[Trace, str]:
 
 
 def warnings_for(traces: Iterable[Trace], executor: Executor) -> dict[Trace, str]:
-    jobs = _checks(dict.fromkeys(traces))
-    return warnings_from(zip((job.trace for job in jobs), executor.rows(jobs), strict=True))
+    jobs = _checks(varied := dict.fromkeys(traces))
+    return _warnings(zip((job.trace for job in jobs), executor.rows(jobs), strict=True), varied)
+
+
+def _doubt(trace: Trace) -> str:
+    if not (count := sum(flush.guessed for flush in trace.column(FORCED_FLUSHES))):
+        return ""
+    return (
+        f"{trace.name} {GUESSED} {text.plural(count, 'release')} of its cache, so "
+        "what-ifs take memory pressure for the cause, and are wrong if the program called "
+        'empty_cache there; record with stacks="all" to tell'
+    )
 
 
 def _warning(row: Result) -> str:

@@ -13,6 +13,7 @@ from harness.engine import metrics
 from harness.engine.log import Log
 from harness.traces.events import EventKind
 from harness.traces.trace import Trace
+from harness.workflows.self_check import GUESSED
 
 from .steps import Played, State, Step
 
@@ -44,6 +45,8 @@ class Verdict(NamedTuple):
     """The first event that differs; empty if none does."""
     flagged: bool = False
     """Whether the self-check warned of the row."""
+    guessed: bool = False
+    """Whether it only said that it had to guess, which is so even where it guessed right."""
 
     @property
     def missed(self) -> bool:
@@ -51,7 +54,7 @@ class Verdict(NamedTuple):
 
     @property
     def false_alarm(self) -> bool:
-        return self.flagged and not self.missed
+        return self.flagged and not (self.missed or self.guessed)
 
 
 def judge(case: Case) -> Verdict:
@@ -63,7 +66,8 @@ def judge(case: Case) -> Verdict:
     if trace is None or log is None:
         return Verdict(f"{row.outcome}: {row.message}", "")
     flagged = row.matches_recording is False or bool(row.detail.warning)
-    return Verdict(_figures(case, row), _first_difference(case, trace, log), flagged)
+    guessed = GUESSED in row.detail.warning
+    return Verdict(_figures(case, row), _first_difference(case, trace, log), flagged, guessed)
 
 
 def _figures(case: Case, row: Result) -> str:

@@ -46,6 +46,14 @@ def test_a_trim_keeps_the_first_region_and_restarts_the_doubling():
     assert regions(row) == [MIB, 64 * MIB, 3 * MIB]
 
 
+def test_a_region_that_the_real_arena_fails_on_is_unsupported():
+    trace = events("+a 1, trim, +b 1MiB")
+
+    row = allocbench.replay(trace, "ort-arena:initial_growth_chunk_size_bytes=70000")
+
+    assert (row.outcome, "multiples of 256" in row.message) == ("unsupported", True)
+
+
 def test_takes_the_numbers_that_onnx_runtime_does():
     row = allocbench.replay(events("+a 1000"), "ort-arena:arena_extend_strategy=1,max_mem=0")
 

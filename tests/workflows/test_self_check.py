@@ -155,3 +155,13 @@ def test_only_the_trace_that_differs_is_warned_of(forked, faithful):
     assert frame["message"].str.contains(DIFFERENCE).tolist() == [False, False, True, True]
     assert frame["matches_recording"].dropna().tolist() == [True, False]
     assert ["forked" in warning for warning in ranks["warnings"]] == [True]
+
+
+def test_a_what_if_is_warned_of_a_flush_whose_cause_is_a_guess():
+    trace = allocbench.load(DATA / "torch" / "pressure.pickle.gz")
+
+    as_recorded = allocbench.replay(trace, "torch-caching")
+    what_if = allocbench.replay(trace, "torch-caching:expandable_segments=true")
+
+    assert (as_recorded.matches_recording, as_recorded.message) == (True, "")
+    assert "does not say what caused" in what_if.message

@@ -233,7 +233,7 @@ def _records(contents: Contents, clock: Ints, streams: StreamNumbers) -> dict[st
     }
     first, history = contents.first, contents.history
     forced = forced_runs(first, history, contents.settings)
-    found[FORCED_FLUSHES.name] = tuple(ForcedFlush(int(clock[at]), failed) for at, failed in forced)
+    found[FORCED_FLUSHES.name] = tuple(ForcedFlush(int(clock[at]), *how) for at, *how in forced)
     released = {pool: int(clock[at]) for pool, at in pool_releases(history).items()}
     found[PRIVATE_POOLS.name] = tuple(
         PrivatePool(each.number, released.get(each.pool)) for each in streams.names() if each.pool

@@ -36,8 +36,8 @@ def pool_releases(history: DeviceHistory) -> dict[tuple[int, ...], int]:
 
 def forced_runs(
     first: SnapshotState, history: DeviceHistory, settings: Mapping[str, Any]
-) -> Iterator[tuple[int, bool]]:
-    """The start of each run that pressure forced, and whether its request failed even so.
+) -> Iterator[tuple[int, bool, bool]]:
+    """The start of each run that pressure forced, and whether it `failed` and is `guessed`.
 
     Frames decide where there are any. Otherwise new memory must follow at once, for a request
     that nothing released could have served, and it must not have fitted under the peak.
@@ -50,7 +50,7 @@ def forced_runs(
     for start, end in _runs(history):
         if start in history.asked or end in failures:
             if not history.asked.get(start):
-                yield start, end in failures
+                yield start, end in failures, False
             continue
         after = end
         while after < len(history) and history.action[after] in (SEGMENT_ALLOC, MAP):
@@ -63,7 +63,7 @@ def forced_runs(
             continue
         request = request._replace(size=rounded(request.size))
         if not any(_serves(each, request, settings) for each in history.events(slice(start, end))):
-            yield start, False
+            yield start, False, True
 
 
 def _serves(released: Event, request: Event, settings: Mapping[str, Any]) -> bool:

@@ -56,10 +56,9 @@ def examine(trace: Trace, spec: Spec, bench: Bench) -> Study:
     findings += held_up(trace)
     failures = recorded_failures(replayed, row, bench)
     bench.doing("checking the policy against the recording")
-    if row.matches_recording is None:
-        warning = self_check.warnings_for([trace], bench.executor).get(trace)
-    else:
-        warning = self_check.warnings_from([(trace, row)]).get(trace)
+    checked = [] if row.matches_recording is None else [(trace, row)]
+    warnings = self_check.warnings_from(checked) or self_check.warnings_for([trace], bench.executor)
+    warning = warnings.get(trace)
     row, held = self_check.marked(row, warning), holders(trace)
     return Study(trace, row, capacity, failures, held, steps, leaks, findings, unused, warning)
 
