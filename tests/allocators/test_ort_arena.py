@@ -49,7 +49,7 @@ def test_a_trim_keeps_the_first_region_and_restarts_the_doubling():
 def test_a_region_that_the_real_arena_fails_on_is_unsupported():
     trace = events("+a 1, trim, +b 1MiB")
 
-    row = allocbench.replay(trace, "ort-arena:initial_growth_chunk_size_bytes=70000")
+    row = allocbench.replay(trace, "ort-arena:initial_growth_chunk_size_bytes=70001")
 
     assert (row.outcome, "multiples of 256" in row.message) == ("unsupported", True)
 
