@@ -61,7 +61,7 @@ def test_every_recording_of_the_real_allocator_matches():
     rows = [allocbench.replay(file, "torch-caching") for file in files]
 
     assert [row.message for row in rows if not row.matches_recording] == []
-    assert len(rows) == 17
+    assert len(rows) == 18
 
 
 def test_a_trace_without_a_recording_is_not_judged():

@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from allocators.abilities import Segment
 from allocators.api import Request
 from allocators.errors import InputError
 from allocators.lifetimes import Form, Ints
-from allocators.online.torch_caching.rounding import MIB
 from allocators.planned import Plan
 from allocators.recording import BEFORE, Call, Recording
 from harness.formats.addresses import warn_of_unmatched
+from harness.formats.snapshot.first_heap import first_heap
 from harness.formats.snapshot.history import (
     ALLOC,
     FREE,
@@ -28,7 +27,7 @@ from harness.formats.snapshot.history import (
     Event,
     Refusal,
 )
-from harness.formats.snapshot.records import PAGE, Reserved, SnapshotState
+from harness.formats.snapshot.records import PAGE, SnapshotState
 from harness.formats.snapshot.releases import forced_runs, pool_releases
 from harness.formats.snapshot.settings import rounder_of
 from harness.formats.snapshot.sites import Sites
@@ -99,7 +98,7 @@ def to_trace(name: str, contents: Contents, quiet: bool = False) -> Trace:
         [live.granted or 0 for live in initial], _granted(history.size[allocs], settings)
     )
     plan = memory.plan(addresses, grants)
-    heap = _heap(first, streams, history, settings.get("request_padding", 0))
+    heap = first_heap(first, streams, history, settings.get("request_padding", 0))
     recording = Recording(plan, tuple(memory.calls), heap or (), settings)
     if heap is None or not memory.consistent:
         if not quiet:
@@ -301,43 +300,3 @@ class _Memory:
         self.consistent &= self._base is not None or bool(inside.all())
         offsets = addresses - np.where(inside, starts[nearest], self._base or 0)
         return Plan(self._blocks, np.where(inside, nearest, 0), offsets, granted)
-
-
-def _heap(
-    first: SnapshotState, streams: StreamNumbers, history: DeviceHistory, padding: int
-) -> tuple[Segment, ...] | None:
-    """The first state in address order, or None if its blocks do not tile into its segments."""
-    pieces: dict[int, Reserved] = dict(first.segments)
-    bases: dict[tuple[int, bool], int] = {}
-    start = None
-    for address, page in sorted(first.pages.items()):
-        if (
-            start is not None
-            and start + pieces[start].size == address
-            and pieces[start][1:] == page[1:]
-        ):
-            pieces[start] = page._replace(size=pieces[start].size + PAGE)
-        else:
-            pieces[start := address] = page
-        bases.setdefault((streams.number(address, page.stream), page.small), address)
-    # A range may begin below its lowest mapped page. A map there later shows it.
-    maps = np.flatnonzero((history.action[:-1] == MAP) & (history.action[1:] == ALLOC))
-    for event, after in zip(history.events(maps), history.events(maps + 1), strict=True):
-        key = streams.of(event), after.size + padding <= MIB
-        if key in bases:
-            bases[key] = min(bases[key], event.address)
-
-    addresses, heap, placed = sorted(first.live), [], 0
-    for start, held in sorted(pieces.items()):
-        tenants, top = [], 0
-        for address in addresses[placed : bisect.bisect_left(addresses, start + held.size)]:
-            granted = first.live[address].granted or 0
-            if address - start < top or not 0 < granted <= start + held.size - address:
-                return None
-            tenants.append((address - start, granted))
-            top = address - start + granted
-        placed += len(tenants)
-        stream = streams.number(start, held.stream)
-        offset = None if start in first.segments else start - bases[stream, held.small]
-        heap.append(Segment(held.size, stream, held.small, offset, tenants))
-    return tuple(heap) if placed == len(addresses) else None
