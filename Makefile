@@ -4,8 +4,8 @@ BIN = $(VENV)/bin
 PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 python3.14 python; do \
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 
-.PHONY: demo install test bench bench-peers bench-speed check check-native check-runtimes check-torch \
-	lint clean
+.PHONY: demo install test test-all bench bench-peers bench-speed check check-native check-runtimes \
+	check-torch lint clean
 
 demo: install
 	$(BIN)/allocbench compare --device sim $$($(BIN)/allocbench list devices --format csv \
@@ -13,13 +13,18 @@ demo: install
 
 # pip compiles no bytecode for an editable install, and some machines forbid Python to keep its own.
 BYTECODE = @$(BIN)/python -m compileall -q allocbench allocators harness
+PYTEST = $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 install: $(VENV)/.installed
 	$(BYTECODE)
 
 test: $(VENV)/.installed-dev
 	$(BYTECODE)
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m "not thorough and not torch"
+
+test-all: $(VENV)/.installed-dev
+	$(BYTECODE)
+	$(PYTEST)
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/pytest -q tests/benchmarks --benchmark-enable --benchmark-columns=min,median,iqr
@@ -62,5 +67,7 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
+	@# On every core, unlike pip. Some packages ship files that are not meant to compile.
+	@$(BIN)/python -m compileall -qq -j0 -x '/tests?/' $(VENV)/lib || true
 	@touch $@ $(VENV)/.installed

@@ -20,7 +20,7 @@ def run(*command, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("kind", ["wheel", "git"])
+@pytest.mark.parametrize("kind", ["wheel", pytest.param("git", marks=pytest.mark.thorough)])
 def test_an_installed_copy_runs(tmp_path, kind):
     source, uv = tmp_path / "source", (sys.executable, "-m", "uv")
     for folder in ("allocbench", "allocators", "harness"):

@@ -123,6 +123,7 @@ def test_binned_releases_the_largest_idle_block_first():
 
 
 @pytest.mark.parametrize("bits", [2, 4])
+@pytest.mark.thorough
 def test_binned_agrees_with_the_real_pool(opencl, bits):
     traces = ["flat_*", "distilbert_infer_growing", events("+a 9, +z 0, -a, -z, trim, +b 5")]
 

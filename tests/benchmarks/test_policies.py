@@ -81,7 +81,8 @@ def test_free(benchmark, name):
     assert device.held
     free_all(allocator, placements)
     allocator.trim()
-    assert not device.held
+    # A doubling arena keeps its first region, as ONNX Runtime's does.
+    assert device.held == ({0} if name == "ort-arena" else set())
 
 
 @pytest.mark.benchmark(group=f"planning {COUNT} lifetimes, then their allocs and frees")

@@ -34,8 +34,17 @@ def broken(fault, when):
     return source.replace("        block =", f"        {fault}\n        block =")
 
 
-@pytest.mark.parametrize("when", ["import", "alloc"])
-@pytest.mark.parametrize("how", FAULTS)
+@pytest.mark.parametrize(
+    ("how", "when"),
+    [
+        ("exits", "import"),
+        ("hangs", "alloc"),
+        pytest.param("exits", "alloc", marks=pytest.mark.thorough),
+        pytest.param("hangs", "import", marks=pytest.mark.thorough),
+        pytest.param("crashes", "import", marks=pytest.mark.thorough),
+        pytest.param("crashes", "alloc", marks=pytest.mark.thorough),
+    ],
+)
 def test_every_command_outlives_the_policy_and_names_the_cause(repo, cli, how, when):
     fault, cause = FAULTS[how]
     timeout = ("--timeout", 0.5 if how == "hangs" else 60)

@@ -152,7 +152,7 @@ def test_drop_labels_leaves_no_stack_or_time_anywhere_in_the_file(write, cli):
         "failures": [["cuda:1", None, 9, None, 1, 2, 1, []]],
         "steps": [[2]],
         "earlier": [[64]],
-        "forced_flushes": [[3, False]],
+        "forced_flushes": [[3, False, False]],
         "private_pools": [[1, 3]],
     }
 

@@ -110,6 +110,7 @@ def test_other_files_are_not_claimed(write, content):
     assert not onnx_model.recognise(Source(Path(write("m", content))))
 
 
+@pytest.mark.thorough
 def test_damage_is_only_ever_an_input_error(read):
     for content in mutations(network(), 40):
         with contextlib.suppress(InputError):

@@ -73,6 +73,7 @@ def slow_groups(ops):
     return group
 
 
+@pytest.mark.thorough
 def test_thousands_of_random_graphs_follow_the_exact_rule_and_form_no_cycle():
     for seed in range(2000):
         ops = random_ops(seed, 8 + seed % 23, reach=3 + seed % 20)

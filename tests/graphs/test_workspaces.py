@@ -179,6 +179,7 @@ def random_graph(rng, steps, largest):
     return graph(buffers, fields)
 
 
+@pytest.mark.thorough
 def test_the_guard_never_exceeds_a_capacity_that_the_first_pass_fitted():
     rng, overshoots = random.Random(0), 0
     for _ in range(1500):

@@ -31,6 +31,7 @@ def result_files():
     return {path.name: path.read_bytes() for path in Path("results/asv/lab").glob("*-*.json")}
 
 
+@pytest.mark.thorough
 def test_the_history_names_the_commit_that_added_one_percent(repo, cli):
     before_policy = repo.commit("Add the traces")
     repo.commit("Add the policy", padding=0)
@@ -64,7 +65,9 @@ def test_the_history_names_the_commit_that_added_one_percent(repo, cli):
     assert result_files() == measured
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "stop", [pytest.param(signal.SIGINT, marks=pytest.mark.thorough), signal.SIGKILL]
+)
 def test_an_interrupted_run_loses_neither_results_nor_regressions(repo, cli, stop):
     commits = [repo.commit(f"Change {n}", padding) for n, padding in enumerate([0, 8, 8])]
     cli("init", "traces", "-a", "mine.py::Mine")
@@ -82,6 +85,7 @@ def test_an_interrupted_run_loses_neither_results_nor_regressions(repo, cli, sto
     assert finished.items() < result_files().items()
 
 
+@pytest.mark.thorough
 def test_a_package_is_taken_from_each_commit_and_a_damaged_result_is_measured_again(repo, cli):
     repo.commit("Add the traces")
     repo.write("src/ourpackage/__init__.py", "")
@@ -145,6 +149,7 @@ def test_a_second_run_at_once_is_refused(repo, cli):
     assert (run.status, "already running" in run.err) == (2, True)
 
 
+@pytest.mark.thorough
 def test_the_suite_is_imported_once_for_all_its_values(repo, cli):
     repo.commit("Add the policy", padding=0)
     cli("init", "traces", "-a", "mine.py::Mine", "-a", "naive")
@@ -194,6 +199,7 @@ def test_init_can_put_a_flat_policy_on_flattened_textures(repo, cli):
     assert (row["outcome"], row["flatten_images"]) == ("ok", 64)
 
 
+@pytest.mark.thorough
 def test_every_crash_and_every_lost_policy_of_a_commit_is_named(repo, cli):
     for name in ("crashes", "refuses", "vanishes"):
         repo.write(f"{name}.py", POLICY.format(padding=0))
@@ -217,6 +223,7 @@ def test_every_crash_and_every_lost_policy_of_a_commit_is_named(repo, cli):
     assert "loses a benchmark: vanishes.py::Mine on traces/t.csv is missing" in loss
 
 
+@pytest.mark.thorough
 def test_a_device_has_series_of_its_own(repo, cli, opencl):
     repo.commit("Start")
     cli("init", "traces", "-a", "naive")

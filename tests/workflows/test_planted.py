@@ -142,6 +142,7 @@ def harmless(a, b, c):
     ]
 
 
+@pytest.mark.thorough
 def test_every_regression_is_caught_and_no_harmless_commit(repo, cli):
     files, sizes = project(seed=12)
     for name, content in files.items():
