@@ -7,6 +7,7 @@ be fetched, built or run.
 # This folder has no __init__.py, which keeps asv from importing it.
 
 import argparse
+import logging
 import random
 import sys
 from collections import Counter
@@ -23,6 +24,7 @@ _NEW_SEEDS = 5
 
 
 def main() -> int:
+    logging.getLogger("allocbench").setLevel(logging.ERROR)  # a miss says if it was warned of
     parser = argparse.ArgumentParser(prog="python -m suites.runtimes", description=__doc__)
     parser.add_argument("seeds", nargs="*", type=int, help=f"default: {_NEW_SEEDS} new ones")
     parser.add_argument("--runtime", choices=_RUNTIMES, help="default: both")
