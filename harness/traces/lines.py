@@ -23,6 +23,10 @@ class LineChange(NamedTuple):
     before_bytes: int
     after_bytes: int
 
+    def to_dict(self) -> dict[str, Any]:
+        sides = {"before_bytes": self.before_bytes, "after_bytes": self.after_bytes}
+        return place_of(self.frame) | sides
+
 
 def place_of(frame: Frame | None) -> dict[str, Any]:
     """As JSON gives it."""

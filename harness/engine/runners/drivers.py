@@ -9,6 +9,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import IO, NamedTuple
 
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
 from harness.system.processes import wait_for
 
 STALL_SECONDS = 30.0
@@ -68,3 +71,10 @@ def _wait(
         if timeout:
             break
     return None
+
+
+def write_columns(file: IO[bytes], *columns: tuple[ArrayLike, DTypeLike]) -> None:
+    """Each as a C array of its type. The driver can read them at once."""
+    for column, kind in columns:
+        file.write(np.ascontiguousarray(column, kind).data)
+    file.flush()

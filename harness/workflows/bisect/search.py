@@ -108,7 +108,7 @@ class Bisection:
             "bad": self.bad.to_dict(),
             "tried": [step.to_dict() for step in self.tried],
             "skipped": [r.commit.hash for r, verdict in self.tried if verdict == "skip"],
-            "grown_lines": held.records(self.grown_lines),
+            "grown_lines": [line.to_dict() for line in self.grown_lines],
         }
 
 

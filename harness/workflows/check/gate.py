@@ -80,7 +80,7 @@ class Ruling:
             **conditions,  # any others come last, so that the CSV's columns keep their places
             "note": self.note,
             "time": self.pace and asdict(self.pace),
-            "grown_lines": held.records(self.grown_lines),
+            "grown_lines": [line.to_dict() for line in self.grown_lines],
         }
 
 

@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from harness.report import text
 from harness.traces.columns import STACK
-from harness.traces.lines import LineChange, live_at_peak, place_of
+from harness.traces.lines import LineChange, live_at_peak
 from harness.traces.stacks import Frame
 from harness.traces.trace import Trace
 
@@ -77,13 +77,6 @@ def grown(before: Sequence[HeldLine], after: Sequence[HeldLine]) -> tuple[LineCh
     changes = (LineChange(h.frame, earlier.get(n, 0), h.bytes) for n, h in enumerate(after))
     more = (change for change in changes if change.after_bytes > change.before_bytes)
     return tuple(sorted(more, key=lambda change: change.before_bytes - change.after_bytes))
-
-
-def records(changes: Sequence[LineChange]) -> list[dict[str, Any]]:
-    return [
-        {**place_of(frame), "before_bytes": before, "after_bytes": after}
-        for frame, before, after in changes
-    ]
 
 
 def wording(changes: Sequence[LineChange]) -> list[str]:

@@ -10,7 +10,7 @@ from harness.loading import TraceLike
 from harness.report import cells
 from harness.report.document import Document, Medium, Table, sentences, titled
 from harness.traces.checkouts import with_files_of
-from harness.traces.lines import LineChange, by_line, changes, place_of
+from harness.traces.lines import LineChange, by_line, changes
 from harness.workflows import self_check
 from harness.workflows.answer import Answer, Record
 from harness.workflows.bench import Bench, Options, Specs, Traces, listed, parse_specs
@@ -42,10 +42,7 @@ class Contrast(Answer):
             "rows": [self.before.to_dict(), self.after.to_dict()],
             **self.difference.figures,
             "sites": self._records(),
-            "live_by_line": [
-                {**place_of(frame), "before_bytes": before, "after_bytes": after}
-                for frame, before, after in self.lines
-            ],
+            "live_by_line": [line.to_dict() for line in self.lines],
             "sentences": self.difference.sentences,
             "warnings": self_check.carried_by([self.before, self.after]),
         }

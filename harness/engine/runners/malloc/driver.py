@@ -15,7 +15,7 @@ import numpy as np
 
 from allocators.lifetimes import Ints
 from allocators.native import compiler
-from harness.engine.runners.drivers import supervise
+from harness.engine.runners.drivers import supervise, write_columns
 from harness.traces.trace import Trace
 
 _SOURCE = Path(__file__).with_name("driver.c")
@@ -97,12 +97,11 @@ def drive(trace: Trace, library: str, limit: int, sample_seconds: float) -> Mall
 
 def _write_job(file: IO[bytes], trace: Trace, limit: int, sample_seconds: float) -> None:
     table = trace.lifetimes
-    for column, kind in (
+    write_columns(
+        file,
         ([len(trace), len(trace.events), limit, round(sample_seconds * 1e9)], np.int64),
         (table.nbytes, np.int64),
         (table.alignment, np.int64),
         (trace.events.row, np.int32),
         (trace.events.kind, np.int8),
-    ):
-        file.write(np.ascontiguousarray(column, kind).data)
-    file.flush()
+    )

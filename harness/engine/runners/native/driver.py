@@ -16,7 +16,7 @@ from allocators.api import Request
 from allocators.native import abi, compiler
 from allocators.native.adapter import Library
 from harness.engine.conditions import Conditions
-from harness.engine.runners.drivers import supervise
+from harness.engine.runners.drivers import supervise, write_columns
 from harness.traces.trace import Trace
 
 _SOURCE = Path(__file__).with_name("driver.c")
@@ -109,14 +109,13 @@ def _write_job(
     file.write(np.array(job, np.uint64).data)
     file.write(b"".join(map(bytes, forms)))
     file.write(np.array(list(texels.values()), np.uint64).data)
-    for column, kind in (
+    write_columns(
+        file,
         (table.nbytes, np.int64),
         (table.form, np.int32),
         (trace.events.row, np.int32),
         (trace.events.kind, np.int8),
-    ):
-        file.write(np.ascontiguousarray(column, kind).data)
-    file.flush()
+    )
     return words
 
 
