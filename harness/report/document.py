@@ -28,6 +28,8 @@ class Tone(enum.Enum):
 class Sentence(NamedTuple):
     text: str
     tone: Tone = Tone.PLAIN
+    event: int | None = None
+    """The moment that it is about, to which a page with an explorer can go."""
 
 
 class Copyable(NamedTuple):
@@ -59,6 +61,8 @@ class Table:
     """Whether it lines up with the document's other tables of this kind and header."""
     shaded: bool = False
     """Whether a page shades each ratio by its size."""
+    searchable: bool = False
+    """Whether a page offers to filter it, however few its rows."""
 
     @property
     def figures(self) -> list[bool]:

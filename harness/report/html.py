@@ -1,28 +1,53 @@
-"""A Document as a self-contained page, or as part of a notebook. Every value is escaped."""
+"""A Document as a self-contained page, or as part of a notebook. Every value is escaped.
+
+The markup is complete in itself, with still pictures. The scripts in `viewer/` bring it to life.
+"""
 
 import base64
 import math
 
 import jinja2
 
-from harness.report import plots
+from harness.report import scripts
 from harness.report.cells import Cell, Quantity, Unit
-from harness.report.document import Document
-from harness.report.series import Chart
+from harness.report.document import Document, Picture
+from harness.report.payload import payload
+from harness.report.series import Chart, ExplorerChart
 from harness.report.text import printable
 
 
 def page(document: Document) -> str:
-    return _ENVIRONMENT.get_template("page.html").render(document=document)
+    return _page(document, stills=True)
 
 
 def fragment(document: Document) -> str:
-    """Its styles reach nothing around it."""
-    return _ENVIRONMENT.get_template("document.html").render(document=document)
+    """The still form, whose styles reach nothing around it, and the viewer in a hidden frame.
+
+    The viewer takes the other's place once it runs, which it does not in an untrusted notebook.
+    """
+    template = _ENVIRONMENT.get_template("notebook.html")
+    viewer = _Preformed(_page(document, stills=False))
+    return template.render(document=document, stills=True, live=[], viewer=viewer)
 
 
-def _data_uri(chart: Chart) -> str:
-    return "data:image/svg+xml;base64," + base64.b64encode(plots.as_svg(chart)).decode()
+def _page(document: Document, stills: bool) -> str:
+    pictures = [part for part in document.walk() if isinstance(part, Picture)]
+    live = [each.chart for each in pictures if scripts.module_for(each.chart)]
+    return _ENVIRONMENT.get_template("page.html").render(
+        document=document, stills=stills, live=live, data=payload(live), scripts=scripts
+    )
+
+
+class _Preformed(str):
+    """Text that is escaped like any other, but whose line breaks are meant."""
+
+
+def _still(chart: Chart) -> str | None:
+    from harness.report import plots
+
+    if (shown := chart.still if isinstance(chart, ExplorerChart) else chart) is None:
+        return None
+    return "data:image/svg+xml;base64," + base64.b64encode(plots.as_svg(shown)).decode()
 
 
 def _shade(cell: Cell) -> float:
@@ -32,9 +57,15 @@ def _shade(cell: Cell) -> float:
     return 0.0
 
 
+def _place(charts: list[Chart], chart: Chart) -> int | None:
+    return next((index for index, each in enumerate(charts) if each is chart), None)
+
+
 def _harmless(value: object) -> object:
     """Autoescaping leaves control characters alone. What a macro returns is markup already."""
-    return value if hasattr(value, "__html__") else printable(str(value))
+    if hasattr(value, "__html__") or isinstance(value, _Preformed):
+        return value
+    return printable(str(value))
 
 
 _ENVIRONMENT = jinja2.Environment(
@@ -45,8 +76,10 @@ _ENVIRONMENT = jinja2.Environment(
     undefined=jinja2.StrictUndefined,
 )
 _ENVIRONMENT.filters.update(
-    data_uri=_data_uri,
+    still=_still,
     shade=_shade,
+    place=_place,
+    module=scripts.module_for,
     kind=lambda part: type(part).__name__,
     text=lambda value: printable(str(value)),
 )

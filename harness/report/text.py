@@ -38,6 +38,8 @@ def duration(seconds: float | None) -> str:
 
 def printable(text: str) -> str:
     """Spell out line breaks and control characters, so that a name cannot steer a terminal."""
+    if text.isprintable():
+        return text
     return "".join(
         c if c.isprintable() or c == "\u00a0" else c.encode("unicode_escape").decode() for c in text
     )

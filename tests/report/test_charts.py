@@ -14,7 +14,14 @@ from allocators.specs.spec import Spec
 from harness import Trace, replay
 from harness.engine.heap import Heap
 from harness.report.plots import as_png, as_svg, draw
-from harness.report.series import Chart, ImageTile, SeriesName, SettingPoint, StepMark
+from harness.report.series import (
+    Chart,
+    ExplorerChart,
+    ImageTile,
+    SeriesName,
+    SettingPoint,
+    StepMark,
+)
 from harness.workflows.compare import charts as compare
 from harness.workflows.explain import charts as explain
 from harness.workflows.graph import charts as graph
@@ -182,7 +189,7 @@ def test_every_kind_of_chart_is_drawn():
         graph.pressure(steps(("a", 1))),
     ]
 
-    assert {type(chart) for chart in charts} == set(get_args(Chart))
+    assert {type(chart) for chart in charts} == set(get_args(Chart)) - {ExplorerChart}
     for chart in charts:
         assert ElementTree.fromstring(as_svg(chart)).tag.endswith("svg")
 

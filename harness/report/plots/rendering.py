@@ -37,6 +37,7 @@ _DRAWERS: dict[type[Chart], Callable[[Any], Figure]] = {
 
 
 def draw(chart: Chart) -> Figure:
+    """An explorer has no picture but its `still`."""
     with style.drawing():
         return _DRAWERS[type(chart)](_harmless(chart))
 

@@ -1,0 +1,63 @@
+"""What each kind of chart shows, as plain data. `plots` draws it still, and `viewer` live.
+
+Sizes are in bytes and times in seconds; whatever draws a chart chooses the unit of its axes.
+An *overhead* is peak reserved over peak live bytes.
+"""
+
+from harness.report.series.common import SPLIT_COLOURS, Floats, SeriesName
+from harness.report.series.comparison import (
+    OverviewChart,
+    OverviewPanel,
+    PolicyCloud,
+    ReservedLine,
+    SplitBar,
+    SplitChart,
+    TimelineChart,
+    TradeOffChart,
+)
+from harness.report.series.graph import PressureChart
+from harness.report.series.heap import HeapChart, HeapLayer, ImagesChart, ImageTile
+from harness.report.series.history import HistoryChart, MetricLine, MetricPanel, StepMark
+from harness.report.series.scenes import ExplorerChart
+from harness.report.series.tuning import SettingCloud, SettingPoint, TuningChart
+
+Chart = (
+    OverviewChart
+    | TimelineChart
+    | SplitChart
+    | TradeOffChart
+    | HeapChart
+    | ImagesChart
+    | HistoryChart
+    | TuningChart
+    | PressureChart
+    | ExplorerChart
+)
+
+__all__ = [
+    "SPLIT_COLOURS",
+    "Chart",
+    "ExplorerChart",
+    "Floats",
+    "HeapChart",
+    "HeapLayer",
+    "HistoryChart",
+    "ImageTile",
+    "ImagesChart",
+    "MetricLine",
+    "MetricPanel",
+    "OverviewChart",
+    "OverviewPanel",
+    "PolicyCloud",
+    "PressureChart",
+    "ReservedLine",
+    "SeriesName",
+    "SettingCloud",
+    "SettingPoint",
+    "SplitBar",
+    "SplitChart",
+    "StepMark",
+    "TimelineChart",
+    "TradeOffChart",
+    "TuningChart",
+]
