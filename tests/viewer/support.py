@@ -10,7 +10,7 @@ def rows(table):
     )
 
 
-_FIND_PLOT = """const view = Bokeh.index.roots.find(each => host.contains(each.el));
+_FIND_PLOT = """const view = Bokeh.index.roots.find(each => each.frame && host.contains(each.el));
     await view.ready;"""
 
 
@@ -26,7 +26,8 @@ def plotted(host):
 
 def shown_range(host):
     return host.evaluate(
-        f"async host => {{ {_FIND_PLOT} return [view.model.x_range.start, view.model.x_range.end] }}"
+        f"""async host => {{ {_FIND_PLOT}
+        return [view.model.x_range.start, view.model.x_range.end] }}"""
     )
 
 
