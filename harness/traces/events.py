@@ -47,3 +47,10 @@ def in_order(table: Lifetimes, trims: Ints) -> Events:
     places = np.searchsorted(np.sort(table.start), trims, "left")
     places += np.searchsorted(np.sort(table.end[table.freed]), trims, "right")
     return Events(np.insert(kind, places, EventKind.TRIM), np.insert(row, places, NO_ROW))
+
+
+def events_before(table: Lifetimes, trims: Ints, times: Ints) -> Ints:
+    """How many events are earlier than each time."""
+    kinds = (table.start, table.end[table.freed], trims)
+    counts: Ints = np.sum([np.searchsorted(np.sort(kind), times) for kind in kinds], axis=0)
+    return counts

@@ -5,7 +5,6 @@ A thing exists after each event from its first until, but not including, its las
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from allocators.lifetimes import Ints
 from harness.report.series.common import SeriesName
@@ -34,10 +33,11 @@ class RequestKind:
 
 
 @dataclass(frozen=True)
-class Landmark:
-    kind: Literal["step", "trim", "failure"]
+class FailureMark:
+    """A request that failed while the program was recorded, after this event."""
+
     event: int
-    text: str
+    requested_bytes: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,7 @@ class ProgramTable:
     nbytes: Ints
     id: Ints | Sequence[str]
     site: Ints
-    """-1 where there is nothing to call it by but its size."""
+    """-1 where it is called by its label, or for want of one by its size."""
     stack: Ints
     label: Ints
     kind: Ints
@@ -60,7 +60,10 @@ class ProgramTable:
     stacks: CallStacks
     labels: Sequence[str]
     kinds: Sequence[RequestKind]
-    landmarks: Sequence[Landmark]
+    steps: Ints
+    """The first event of each."""
+    trims: Ints
+    failures: Sequence[FailureMark]
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +96,14 @@ class PlacementTable:
 
 
 @dataclass(frozen=True, eq=False)
+class Levels:
+    """The most that is reserved from each event until the next."""
+
+    event: Ints
+    nbytes: Ints
+
+
+@dataclass(frozen=True, eq=False)
 class ReplayTable:
     policy: SeriesName
     program: int
@@ -104,8 +115,8 @@ class ReplayTable:
     peak_bytes: int | None
     placements: PlacementTable | None
     """None if the policy shows none."""
-    curve: tuple[Ints, Ints] | None
-    """For want of placements: events, and the most reserved from each until the next."""
+    curve: Levels | None
+    """For want of placements."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,8 +129,8 @@ class Scene:
     """The events that can be picked, if not all. Only what exists at one of them is listed."""
     first_event: int
     """Where the page opens."""
-    left_out: str
-    """A sentence, if it has less than all."""
+    notes: Sequence[str]
+    """What it leaves out."""
 
 
 @dataclass(frozen=True, eq=False)

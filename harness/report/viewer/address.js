@@ -3,7 +3,7 @@
 // Safari refuses more than a hundred changes in ten seconds, which a held key would exceed.
 const LEAST_GAP_MS = 120;
 
-const listeners = [];
+const listeners = new Set();
 let state = new URLSearchParams(location.hash.slice(1));
 let written = -Infinity;
 let waiting;
@@ -23,8 +23,9 @@ function write() {
 function adopt(next) {
   const before = state;
   state = next;
-  for (const { keys, react } of listeners) {
-    if (keys.some((key) => before.get(key) !== state.get(key))) react();
+  for (const listener of [...listeners]) {
+    const changed = listener.keys.some((key) => before.get(key) !== next.get(key));
+    if (changed && listeners.has(listener)) listener.react();
   }
 }
 
@@ -32,13 +33,15 @@ addEventListener("hashchange", () => adopt(new URLSearchParams(location.hash.sli
 
 /** One component's part of the address. Anyone may have typed it, so every value is checked. */
 export class View {
+  #listeners = [];
+
   constructor(prefix) {
     this.prefix = prefix;
   }
 
-  /** A view for a part of this component. */
+  /** A view for a part of this component. With no name it shares this one's names. */
   within(name) {
-    return new View(`${this.prefix}${name}.`);
+    return new View(name ? `${this.prefix}${name}.` : this.prefix);
   }
 
   text(name) {
@@ -70,6 +73,12 @@ export class View {
 
   /** Call `react` whenever one of the names changes, by a control or by the address. */
   watch(names, react) {
-    listeners.push({ keys: names.map((name) => this.prefix + name), react });
+    this.#listeners.push({ keys: names.map((name) => this.prefix + name), react });
+    listeners.add(this.#listeners.at(-1));
+  }
+
+  /** Stop all that this view watches. */
+  close() {
+    for (const listener of this.#listeners) listeners.delete(listener);
   }
 }

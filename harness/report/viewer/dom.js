@@ -16,7 +16,7 @@ export function element(tag, attributes = {}, ...children) {
 }
 
 function present(children) {
-  return children.flat().filter((child) => child !== null && child !== false && child !== "");
+  return children.flat(2).filter((child) => child !== null && child !== false && child !== "");
 }
 
 /** Replace a node's children. The focus stays on whichever new one has the same `data-key`. */

@@ -17,8 +17,8 @@ from harness.workflows.bench import Bench, Options, Specs, Traces, listed, parse
 from harness.workflows.compare.document import over_time
 from harness.workflows.diff.difference import Difference, contrast
 from harness.workflows.diff.tables import live_table, reserved_table
-from harness.workflows.explain.sites import SiteChange, by_site, rows_at_peak, site_changes
 from harness.workflows.explain.usual import usual_policy
+from harness.workflows.sites import SiteChange, by_site, rows_at_peak, site_changes
 from harness.workflows.status import Status
 
 

@@ -13,8 +13,9 @@ from harness.engine.metrics import peak_event
 from harness.engine.result import Result
 from harness.traces.digest import digest
 from harness.traces.trace import Trace
-from harness.workflows.explain.unused import stream_name, streams_of
+from harness.workflows.explain.unused import streams_of
 from harness.workflows.self_check import own_message
+from harness.workflows.sites import stream_name
 from harness.workflows.wording import who_grew
 
 

@@ -7,7 +7,7 @@ from harness.report.cells import Cell
 from harness.report.document import Table, Tone
 from harness.report.text import plural
 from harness.workflows.diff.difference import GrownSite
-from harness.workflows.explain.sites import SiteChange
+from harness.workflows.sites import SiteChange
 
 _MOST_ROWS = 10
 

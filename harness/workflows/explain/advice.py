@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from harness.report.text import size
-from harness.workflows.explain.sites import has_stacks
 from harness.workflows.explain.study import Study
+from harness.workflows.sites import has_stacks
 
 _WORTH_TUNING = 0.1
 """The share of the reserved peak that is waste."""

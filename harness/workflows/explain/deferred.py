@@ -9,7 +9,7 @@ from harness.report.text import plural
 from harness.traces.columns import FREE_REQUESTED
 from harness.traces.trace import Trace
 from harness.workflows.explain.findings import Finding
-from harness.workflows.explain.sites import by_site
+from harness.workflows.sites import by_site
 
 _NAMED_SITES = 3
 _LISTED_SITES = 100

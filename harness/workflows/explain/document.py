@@ -10,9 +10,9 @@ from harness.workflows.explain.advice import advise
 from harness.workflows.explain.failures import Oom
 from harness.workflows.explain.leaks import FEWEST_STEPS, Leak
 from harness.workflows.explain.rescue import Rescue
-from harness.workflows.explain.sites import NO_STACK, SiteBytes, has_stacks, shown
 from harness.workflows.explain.study import Study
 from harness.workflows.explain.unused import Unused
+from harness.workflows.sites import NO_STACK, SiteBytes, has_stacks, shown
 from harness.workflows.wording import some_of
 
 _MOST_ROWS, _MOST_NAMED = 10, 3
@@ -32,23 +32,25 @@ def sections(study: Study) -> list[Section]:
     return [Section(title, parts) for title, each in answers.items() if (parts := list(each))]
 
 
-def verdict(study: Study) -> str:
-    """The one thing to know."""
+def verdict(study: Study) -> Sentence:
+    """The one thing to know, and the moment that shows it."""
     row = study.row
+    stop = row.detail.log and row.detail.log.stop
     if row.outcome not in ("ok", "oom"):
-        return f"The replay is {row.outcome}."
+        return Sentence(f"The replay is {row.outcome}.", event=stop.event if stop else None)
     if study.failures:
         oom = study.failures[-1]
         why = "too much was live" if oom.cause == "live" else "its free memory was in pieces"
-        return f"It ran out of memory because {why}."
+        return Sentence(f"It ran out of memory because {why}.", event=oom.event)
     if row.outcome == "oom":
-        return f"{row.allocator} runs out of memory."
+        return Sentence(f"{row.allocator} runs out of memory.", event=stop.event if stop else None)
     if study.leaks:
-        return f"{study.leaks[0].site} keeps {_rate(study.leaks[0])}."
+        text = f"{study.leaks[0].site} keeps {_rate(study.leaks[0])}."
+        return Sentence(text, event=study.last_step_event)
     text = f"{size(row.peak_live_bytes)} is live of {size(row.peak_reserved_bytes)} reserved"
     if top := study.holders.top:
         text += f"; {top.site} holds {size(top.bytes)}"
-    return f"{text}."
+    return Sentence(f"{text}.", event=study.live_peak_event)
 
 
 def _out_of_memory(study: Study) -> Iterator[Part]:
@@ -73,7 +75,7 @@ def _out_of_memory(study: Study) -> Iterator[Part]:
     if study.row.outcome == "oom":
         if study.failures:
             yield Sentence(f"The replay through {study.row.allocator} runs out too.")
-        yield from sentences([finding.sentence for finding in study.findings])
+        yield from _findings(study)
         yield from _streams(study.unused)
     elif study.capacity is not None and study.row.peak_reserved_bytes is not None:
         needed = size(study.row.peak_reserved_bytes + study.trace.earlier_bytes)
@@ -90,6 +92,10 @@ def _out_of_memory(study: Study) -> Iterator[Part]:
         yield Sentence("No failure is recorded.")
 
 
+def _findings(study: Study) -> list[Sentence]:
+    return [Sentence(finding.sentence, event=finding.event) for finding in study.findings]
+
+
 def _failure(oom: Oom) -> Iterator[Part]:
     failure, unused = oom.failure, oom.unused
     who = shown(oom.frame) if oom.frame else "code with no line of yours"
@@ -100,6 +106,7 @@ def _failure(oom: Oom) -> Iterator[Part]:
         f"Yes. On {failure.device}, {who} asked for {size(failure.requested_bytes)}, and it "
         f"failed with {free} free on the device.",
         Tone.STRONG,
+        oom.event,
     )
     text = f"{size(failure.reserved_bytes)} was reserved and {size(failure.live_bytes)} live."
     if unused and (unused.cached_bytes or unused.pinned_bytes):
@@ -184,7 +191,7 @@ def _holders(study: Study) -> Iterator[Part]:
         text += " There are no call stacks, so it is divided by label, or else by size."
     elif stacked and not found.top:
         text += " None of it has a frame outside installed packages."
-    yield Sentence(text)
+    yield Sentence(text, event=study.live_peak_event)
 
     def line(name: str, nbytes: int, count: int) -> Sequence[Cell]:
         return name, cells.size(nbytes), cells.share(nbytes, peak), cells.count(count)
@@ -233,7 +240,7 @@ def _growth(study: Study) -> Iterator[Part]:
     else:
         yield Sentence(f"{counted.capitalize()}, and this is still growing by the last:")
         for leak in study.leaks[:_MOST_ROWS]:
-            yield Sentence(f"{leak.site} keeps {_rate(leak)}.", Tone.STRONG)
+            yield Sentence(f"{leak.site} keeps {_rate(leak)}.", Tone.STRONG, study.last_step_event)
         if rest := study.leaks[_MOST_ROWS:]:
             rate = size(float(sum(leak.rate for leak in rest)))
             yield Sentence(f"{len(rest):,} more keep {rate} a step between them.")
@@ -242,7 +249,7 @@ def _growth(study: Study) -> Iterator[Part]:
 def _waste(study: Study) -> Iterator[Part]:
     if study.row.outcome == "oom":
         return
-    yield from sentences([finding.sentence for finding in study.findings])
+    yield from _findings(study)
     unused = study.unused
     if unused is None:
         return
@@ -251,7 +258,8 @@ def _waste(study: Study) -> Iterator[Part]:
         when = f" at event {unused.event:,}" if study.trace.has_history else ""
         yield Sentence(
             f"In all, {size(unused.pinned_bytes)} is pinned{when}. "
-            f"By each block's largest tenant: {_named(unused.pins)}."
+            f"By each block's largest tenant: {_named(unused.pins)}.",
+            event=unused.event,
         )
     yield from _streams(unused)
 

@@ -9,13 +9,14 @@ from harness.report.document import Document, Medium, Picture, Section, Sentence
 from harness.traces.lines import place_of
 from harness.workflows import self_check
 from harness.workflows.answer import Answer, Record
-from harness.workflows.compare.document import over_time
+from harness.workflows.compare.charts import series_names
 from harness.workflows.explain import charts
 from harness.workflows.explain.advice import advise
 from harness.workflows.explain.document import sections, verdict
 from harness.workflows.explain.findings import Finding
 from harness.workflows.explain.leaks import FEWEST_STEPS
 from harness.workflows.explain.study import Study
+from harness.workflows.scenes import Subject, explorer_of
 from harness.workflows.status import Status
 
 
@@ -73,19 +74,27 @@ class Explanation(Answer):
 
     def document(self, medium: Medium) -> Document:
         """A terminal shows a verdict last, where the advice already stands."""
-        findings = [] if medium is Medium.TERMINAL else [Sentence(verdict(self.study))]
+        first, told = verdict(self.study), sections(self.study)
+        findings = [] if medium is Medium.TERMINAL else [first]
+        if medium is Medium.PAGE:
+            told = [self._explorer(first, told), *told, *self._pictures()]
         return Document(
             f"{self.row.allocator} on {self.row.trace}",
             [*findings, *self_check.shown(self._warnings)],
-            [*sections(self.study), *(self._pictures() if medium is Medium.PAGE else ())],
+            told,
         )
 
+    def _explorer(self, first: Sentence, told: Sequence[Section]) -> Section:
+        said = [first, *(part for each in told for part in each.parts)]
+        events = [p.event for p in said if isinstance(p, Sentence) and p.event is not None]
+        study, rows = self.study, [self.row]
+        steps = study.steps.starts if study.steps else None
+        subject = Subject(rows, [study.trace], events, steps)
+        return Section("Explore", [explorer_of([subject], series_names(rows))])
+
     def _pictures(self) -> Iterator[Section]:
-        if not self.study.trace.has_history:
-            return
-        if self.row.detail.log is None and self.row.detail.curve is not None:
-            yield from over_time([[self.row]])
-        if self.row.detail.log is None or not len(self.row.detail.log.blocks):
+        log = self.row.detail.log
+        if not self.study.trace.has_history or log is None or not len(log.blocks):
             return
         heap = Heap(self.row)
         marks = sorted({f.figures["event"] for f in self.findings if "event" in f.figures})

@@ -9,15 +9,16 @@ from harness.engine.heap import Heap
 from harness.engine.job import Job
 from harness.engine.result import Result
 from harness.traces.columns import FAILURES
+from harness.traces.events import events_before
 from harness.traces.lines import place_of
 from harness.traces.records import Failure
 from harness.traces.stacks import Frame, own_frame
 from harness.traces.trace import Trace
 from harness.workflows.bench import Bench
 from harness.workflows.explain.rescue import Rescue, rescue
-from harness.workflows.explain.sites import SiteBytes, by_site
 from harness.workflows.explain.unused import Unused, unused_after
 from harness.workflows.explain.usual import RECORDED
+from harness.workflows.sites import SiteBytes, by_site
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Oom:
     holders: list[SiteBytes] | None = None
     unused: Unused | None = None
     rescue: Rescue | None = None
+    event: int | None = None
+    """The last before it."""
 
     @property
     def frame(self) -> Frame | None:
@@ -69,10 +72,8 @@ def recorded_failures(trace: Trace, row: Result, bench: Bench) -> list[Oom]:
 
 
 def _examined(trace: Trace, oom: Oom, row: Result, bench: Bench) -> Oom:
-    failure, table = oom.failure, trace.lifetimes
-    assert failure.time is not None
-    earlier = (table.start, table.end[table.freed], trace.trims)
-    event = sum(int(np.count_nonzero(times < failure.time)) for times in earlier) - 1
+    failure = oom.failure
+    event = int(events_before(trace.lifetimes, trace.trims, np.array([failure.time]))[0]) - 1
     unused = None
     if trace.has_placements and event >= 0:
         if row.allocator != RECORDED.typed or row.outcome != "ok":
@@ -81,4 +82,4 @@ def _examined(trace: Trace, oom: Oom, row: Result, bench: Bench) -> Oom:
         if row.outcome == "ok":
             unused = unused_after(Heap(row), event, failure.stream)
     tried = rescue(trace, failure, bench) if oom.cause == "fragmentation" else None
-    return Oom(failure, by_site(trace, trace.live_after(event)), unused, tried)
+    return Oom(failure, by_site(trace, trace.live_after(event)), unused, tried, max(event, 0))

@@ -28,6 +28,13 @@ class Finding:
     topic: str
     sentence: str
     figures: dict[str, Any]
+    about: int | None = None
+    """Its event, where the figures give none."""
+
+    @property
+    def event(self) -> int | None:
+        event: int | None = self.figures.get("event", self.about)
+        return event
 
 
 def find(result: Result, capacity: int | None) -> list[Finding]:
@@ -190,7 +197,7 @@ def _never_again(heap: Heap, event: int) -> Iterator[Finding]:
             sentence += f", and {blocks} of {plural(len(rest), 'other size')}"
         sentence += "."
         sizes = [{"bytes": nbytes, "blocks": count} for nbytes, count in ranked[:100]]
-        yield Finding("idle", sentence, {"wasted_bytes": total, "sizes": sizes})
+        yield Finding("idle", sentence, {"wasted_bytes": total, "sizes": sizes}, event)
 
 
 def _growth(heap: Heap, event: int) -> Iterator[Finding]:
@@ -218,7 +225,8 @@ def _growth(heap: Heap, event: int) -> Iterator[Finding]:
                 sentence += f", though {size(unused)} lay unused {when}"
             sentence += "."
         requests = [_described(heap, row) for row in causes[:100] if row >= 0]
-        yield Finding("growth", sentence, {"site": site, "bytes": nbytes, "requests": requests})
+        figures = {"site": site, "bytes": nbytes, "requests": requests}
+        yield Finding("growth", sentence, figures, event)
 
 
 def _out_of_memory(heap: Heap, result: Result, capacity: int | None) -> Iterator[Finding]:

@@ -11,7 +11,7 @@ from harness.traces.columns import STACK
 from harness.traces.lines import LineBytes, by_line
 from harness.traces.stacks import Frame, Stack, own_frame
 from harness.traces.trace import Trace
-from harness.workflows.explain.sites import SiteBytes, by_site, rows_at_peak
+from harness.workflows.sites import SiteBytes, by_site, rows_at_peak
 
 
 class Caller(NamedTuple):

@@ -14,8 +14,8 @@ import numpy as np
 
 from allocators.lifetimes import Ints
 from harness.traces.trace import Trace
-from harness.workflows.explain.sites import NO_STACK, Site, has_stacks, named_site, origins
 from harness.workflows.explain.steps import Steps
+from harness.workflows.sites import NO_STACK, Site, has_stacks, named_site, origins
 
 FEWEST_STEPS = 4
 """Three whole steps, and the start of another."""

@@ -19,7 +19,7 @@ from harness.workflows import self_check
 from harness.workflows.answer import Answer, Record
 from harness.workflows.bench import Bench
 from harness.workflows.explain.failures import Oom
-from harness.workflows.explain.sites import SiteChange, by_site, rows_at_peak, site_changes
+from harness.workflows.sites import SiteChange, by_site, rows_at_peak, site_changes
 from harness.workflows.status import Status
 from harness.workflows.wording import some_of
 

@@ -16,7 +16,7 @@ from allocators.lifetimes import Ints, Mask
 from harness.traces.columns import STACK, STEPS
 from harness.traces.trace import Trace
 from harness.workflows.explain.holders import own_frames
-from harness.workflows.explain.sites import inherited_rows, origins
+from harness.workflows.sites import inherited_rows, origins
 
 _FEWEST_REPEATS = 3
 _MOST_ANCHORS = 32

@@ -1,5 +1,6 @@
 """All that `explain` finds out about one trace."""
 
+import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from harness.engine.heap import Heap
 from harness.engine.job import Job
 from harness.engine.metrics import peak_event
 from harness.engine.result import Result
+from harness.traces.events import events_before
 from harness.traces.trace import Trace
 from harness.workflows import self_check
 from harness.workflows.bench import Bench
@@ -37,6 +39,18 @@ class Study:
     """Where the replay stopped, or else where the most is live while the heap is at its peak."""
     warning: str | None = None
     """Why its what-ifs and its advice on settings may be wrong."""
+
+    @functools.cached_property
+    def live_peak_event(self) -> int | None:
+        return int(np.argmax(self.trace.live_bytes())) if len(self.trace) else None
+
+    @functools.cached_property
+    def last_step_event(self) -> int | None:
+        """Just before the last step, where what earlier steps kept stands out."""
+        if not self.steps:
+            return None
+        before = events_before(self.trace.lifetimes, self.trace.trims, self.steps.starts[-1:])
+        return max(int(before[0]) - 1, 0)
 
 
 def examine(trace: Trace, spec: Spec, bench: Bench) -> Study:

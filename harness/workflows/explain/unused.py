@@ -9,7 +9,7 @@ from allocators.lifetimes import Ints
 from harness.engine.heap import Heap
 from harness.traces.columns import STREAM_NAMES
 from harness.traces.trace import Trace
-from harness.workflows.explain.sites import SiteBytes, by_site
+from harness.workflows.sites import SiteBytes, by_site, stream_name
 
 _UNKNOWN = np.iinfo(np.int64).min
 _LEAST_SHARE = 0.02
@@ -78,14 +78,6 @@ def _pins(heap: Heap, rows: Ints) -> list[SiteBytes]:
     spare = heap.blocks.nbytes[blocks]  # a range itself has no bytes, so it drops out
     np.subtract.at(spare, index, sizes[rows])
     return by_site(heap.trace, rows[largest][spare > 0], spare[spare > 0])
-
-
-def stream_name(trace: Trace, number: int) -> str:
-    for each in trace.column(STREAM_NAMES):
-        if each.number == number:
-            stream = f"stream {each.stream:#x}" if each.stream >> 16 else f"stream {each.stream}"
-            return f"private pool {tuple(each.pool)} of {stream}" if each.pool else stream
-    return f"stream {number}"
 
 
 def private_pools(trace: Trace) -> list[int]:

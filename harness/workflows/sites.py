@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from allocators.lifetimes import Ints
-from harness.traces.columns import STACK
+from harness.traces.columns import STACK, STREAM_NAMES
 from harness.traces.lines import place_of
 from harness.traces.stacks import Frame, own_frame
-from harness.traces.trace import Trace
+from harness.traces.trace import Trace, encode
 
 EARLIER_ROWS = "allocated before the recording"
 NO_STACK = "no Python stack"
@@ -56,6 +56,14 @@ def shown(frame: Frame) -> str:
     return str(frame._replace(file="/".join(re.split(r"[/\\]", frame.file)[-2:])))
 
 
+def stream_name(trace: Trace, number: int) -> str:
+    for each in trace.column(STREAM_NAMES):
+        if each.number == number:
+            stream = f"stream {each.stream:#x}" if each.stream >> 16 else f"stream {each.stream}"
+            return f"private pool {tuple(each.pool)} of {stream}" if each.pool else stream
+    return f"stream {number}"
+
+
 def has_stacks(trace: Trace) -> bool:
     return any(trace.column(STACK).values)
 
@@ -78,6 +86,20 @@ def named_site(trace: Trace, row: int) -> Site | None:
         return Site(frame)
     label = trace.labels[trace.label[row]]
     return Site(None, label) if label else None
+
+
+def line_codes(trace: Trace) -> tuple[Ints, list[Site]]:
+    """Each row's index among the sites that `by_site` would give; -1 for a label or a size."""
+    if not has_stacks(trace):
+        return np.full(len(trace), -1), []
+    stack, stacks = trace.column(STACK)
+    own, frames = encode([None, *map(own_frame, stacks)])
+    codes = own[1:][stack].astype(np.int64) + 1
+    lineless = codes == 1
+    if inherited_rows(trace) < len(trace):
+        codes[np.flatnonzero(lineless[: inherited_rows(trace)])] = 0
+    codes[lineless & np.array(list(map(bool, trace.labels)))[trace.label]] = -1
+    return codes, [Site(None, EARLIER_ROWS), Site(None, NO_STACK), *map(Site, frames[1:])]
 
 
 def by_site(trace: Trace, rows: Ints, amounts: Ints | None = None) -> list[SiteBytes]:

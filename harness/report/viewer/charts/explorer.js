@@ -1,0 +1,45 @@
+// The explorer: a scene at a time, and links to it from the sentences that name a moment.
+
+import { choice, element, fill, link } from "viewer/dom.js";
+import { Scene } from "viewer/explorer/scene.js";
+import { Stage } from "viewer/explorer/stage.js";
+
+/** What means nothing in another scene. */
+const PLACES = ["at", "from", "to", "only", "pick", "program", "left", "right", "off"];
+
+export async function mount(host, { scenes }, view) {
+  if (!scenes.length)
+    return host.append(element("p", { class: "note" }, "There is nothing to explore."));
+  host.className = "explorer";
+  const names = scenes.map(({ programs }) => programs.map(({ name }) => name).join(" and "));
+  const turn = (scene) =>
+    view.set({ ...Object.fromEntries(PLACES.map((name) => [name, null])), scene });
+  let stage;
+  const build = () => {
+    const index = view.index("scene", scenes.length) ?? 0;
+    const refocus = host.contains(document.activeElement);
+    const picker = scenes.length > 1 && choice("Trace", names, index, turn);
+    const room = element("div");
+    stage?.scene.view.close();
+    fill(host, room);
+    stage = new Stage(room, new Scene(scenes[index], view.within()), picker);
+    if (refocus && picker) picker.focus({ preventScroll: true });
+    return stage.show();
+  };
+  view.watch(["scene"], build);
+  await build();
+
+  for (const sentence of document.querySelectorAll("p[data-event]")) {
+    const go = () => {
+      view.set({ q: null, only: null });
+      stage.goTo(Number(sentence.dataset.event));
+      host.scrollIntoView();
+      stage.timeline?.plot.canvas.focus({ preventScroll: true });
+    };
+    sentence.append(" ", link("Show", go, { class: "link visit", title: "Go to this moment" }));
+    sentence.addEventListener(
+      "click",
+      ({ target }) => target === sentence && getSelection().isCollapsed && go(),
+    );
+  }
+}

@@ -1,0 +1,93 @@
+// The list of allocations: what is live, or what a line, a frame, a block or the search leaves.
+
+import { element, fill, link } from "viewer/dom.js";
+import { framesOf } from "viewer/explorer/flame.js";
+import { Limit, table } from "viewer/explorer/listing.js";
+import { highest, indexes, those } from "viewer/explorer/ranking.js";
+import { count, plural, size } from "viewer/format.js";
+
+/** What `only` in the address stands for: a test of rows and its name, or null. */
+function narrowing(scene) {
+  const { program, view } = scene;
+  const [kind, ...texts] = view.text("only").split("-");
+  const numbers = texts.map(Number);
+  const [first, second] = numbers;
+  if (!numbers.length || !numbers.every(Number.isInteger)) return null;
+  if (kind === "site" && first < program.siteCount) {
+    return {
+      name: `from ${program.siteName(first)}`,
+      passes: (row) => program.site[row] === first,
+    };
+  }
+  const replay = scene.replays[first];
+  if (
+    kind === "block" &&
+    replay?.program === program &&
+    second < replay.placements?.blocks.made.length
+  ) {
+    const { block, blocks } = replay.placements;
+    return {
+      name: `in block ${blocks.number[second]} of ${replay.table.policy.name}`,
+      passes: (row) => block[row] === second,
+    };
+  }
+  if (kind === "frame" && numbers.every((frame) => frame < program.table.stacks.file.length)) {
+    const { stack } = program.table;
+    const known = [];
+    const under = (each) => {
+      const frames = framesOf(scene, each);
+      return numbers.every((frame, depth) => frames[depth] === frame);
+    };
+    return {
+      name: `under ${program.table.stacks.function[numbers.at(-1)]}`,
+      passes: (row) => (known[stack[row]] ??= under(stack[row])),
+    };
+  }
+  return null;
+}
+
+/** `open` shows one allocation's details. */
+export function showAllocations(host, scene, open) {
+  const { program, view, moment } = scene;
+  const { id, born, span, events } = program.table;
+  const [only, matches] = [narrowing(scene), scene.matches()];
+  let rows = only ? those(scene.shownRows(), only.passes) : scene.liveRows();
+  let title = only ? `Live allocations ${only.name}` : "Live allocations";
+  if (matches && !only) {
+    rows = indexes(program.length, (row) => matches[row]);
+    title = "Allocations that the search finds, at any moment";
+  }
+  const limit = new Limit(view, "rows", 10, 640);
+  const lines = highest(rows, limit.count, (row) => program.nbytes[row]).map((row) => [
+    link(String(id[row]), () => open(program, row), {
+      "data-key": row,
+      "aria-pressed": String(row === scene.picked),
+    }),
+    size(program.nbytes[row]),
+    count(born[row]),
+    born[row] + span[row] < events ? count(born[row] + span[row]) : "never",
+    element(
+      "span",
+      { class: program.isLive(row, moment) ? null : "faint" },
+      program.siteName(program.site[row]),
+    ),
+  ]);
+  const all = link("Show all", () => view.set({ only: null }), { "data-key": "all" });
+  fill(
+    host,
+    element(
+      "h3",
+      {},
+      title,
+      " ",
+      element(
+        "small",
+        {},
+        `${plural(rows.length, "allocation")}, ${size(program.total(rows))} `,
+        only && all,
+      ),
+    ),
+    lines.length > 0 && table(["id", "size", "made", "freed", "from"], lines, [0, 4]),
+    limit.note(rows.length),
+  );
+}

@@ -1,0 +1,184 @@
+// The blocks of one or two replays at the picked moment, with their holes and what pins them.
+
+import { choice, element, fill, link } from "viewer/dom.js";
+import { blockPicture } from "viewer/explorer/block_picture.js";
+import { Heap } from "viewer/explorer/heap.js";
+import { Limit } from "viewer/explorer/listing.js";
+import { imageName } from "viewer/explorer/program.js";
+import { highest, indexes, those } from "viewer/explorer/ranking.js";
+import { count, plural, size } from "viewer/format.js";
+
+const SIDES = ["left", "right"];
+const LEAST_COLUMN_PIXELS = 340;
+const GAP_PIXELS = 24;
+const MOST_NAMED = 3;
+const PARTS = {
+  live: "live",
+  internal: "granted beyond the requests",
+  external: "in holes",
+  cached: "idle",
+};
+const ORDERS = {
+  "In use, most unused first": (heap, block) =>
+    heap.tenants[block]
+      ? heap.unused(block) + 1 - 1 / (heap.held[block] + 1)
+      : -1 / heap.held[block],
+  "Largest first": (heap, block) => heap.held[block],
+  "Idle first": (heap, block) => (heap.tenants[block] ? -1 / heap.held[block] : heap.held[block]),
+};
+
+function summary(heap) {
+  const { program } = heap.replay;
+  const split = heap.split();
+  const reserved = Object.values(split).reduce((sum, bytes) => sum + bytes);
+  const parts = Object.entries(PARTS)
+    .filter(([part]) => split[part])
+    .map(([part, what]) =>
+      split[part] > 0
+        ? `${size(split[part])} ${what}`
+        : `less ${size(-split[part])} shared by in-place overwrites`,
+    );
+  const pinned = heap.pinnedBySite();
+  const pinning = indexes(pinned.length, (site) => pinned[site] > 0);
+  const pins = highest(pinning, MOST_NAMED, (site) => pinned[site]).map(
+    (site) => `${program.siteName(site)} (${size(pinned[site])})`,
+  );
+  const others = pinning.length - pins.length;
+  return element(
+    "p",
+    { class: "summary" },
+    element("b", { title: `${count(reserved)} bytes` }, `${size(reserved)} reserved`),
+    ` in ${plural(heap.blocks.length, "block")}`,
+    parts.length
+      ? `: ${parts.join(", ")}. The longest free run is ${size(heap.longestHole())}.`
+      : ".",
+    pins.length > 0 &&
+      ` Pinned by ${pins.join(", ")}${others ? ` and ${count(others)} more` : ""}.`,
+  );
+}
+
+function caption(scene, heap, block) {
+  const { program, placements } = heap.replay;
+  const image = placements.blocks.images[placements.blocks.image[block]];
+  const only = `block-${scene.replays.indexOf(heap.replay)}-${block}`;
+  const noun = placements.blocks.nbytes[block] ? "block" : "range";
+  const list = () => {
+    scene.turnTo(program, { only });
+    document.querySelector(".allocations").scrollIntoView({ block: "nearest" });
+  };
+  const name = link(`${noun} ${placements.blocks.number[block]}`, list, {
+    "data-key": only,
+    title: "List its tenants",
+  });
+  const what = `: ${image ? `${imageName(image)}, ` : ""}${size(heap.held[block])}`;
+  if (!heap.tenants[block]) return element("p", {}, name, `${what}, idle`);
+  const row = heap.largest[block];
+  const extent = program.table.kinds[program.table.kind[row]].image;
+  const tenants = extent
+    ? `a tenant of ${extent[0]}x${extent[1]}`
+    : plural(heap.tenants[block], "tenant");
+  const pin =
+    heap.unused(block) > 0 &&
+    `; ${size(heap.unused(block))} unused, pinned by ${program.siteName(program.site[row])}`;
+  return element("p", {}, name, `${what}, ${tenants}`, pin);
+}
+
+function cards(scene, heap, shown, width, open) {
+  const { program, placements } = heap.replay;
+  const [{ block }, tenants] = [placements, new Map(shown.map((each) => [each, []]))];
+  const wanted = new Uint8Array(heap.held.length);
+  for (const each of shown) wanted[each] = 1;
+  for (const row of those(heap.rows, (each) => wanted[block[each]]))
+    tenants.get(block[row]).push(row);
+  const options = {
+    width,
+    matches: scene.matches(program),
+    picked: program === scene.program ? scene.picked : null,
+    open: (row) => open(program, row),
+    name: (row) =>
+      `${program.table.id[row]}: ${size(program.nbytes[row])}, ${program.siteName(program.site[row])}`,
+  };
+  return shown.map((each) =>
+    element(
+      "div",
+      { class: "block" },
+      blockPicture(heap, each, tenants.get(each), options),
+      caption(scene, heap, each),
+    ),
+  );
+}
+
+function columnsIn(width) {
+  return Math.max(Math.floor((width + GAP_PIXELS) / (LEAST_COLUMN_PIXELS + GAP_PIXELS)), 1);
+}
+
+function shareOf(width, columns) {
+  return Math.floor((width + GAP_PIXELS) / columns) - GAP_PIXELS;
+}
+
+function panel(scene, replay, width, limit, open) {
+  const { outcome, message, stop_event: stop } = replay.table;
+  const failed =
+    outcome !== "ok" &&
+    element(
+      "p",
+      { class: "fault" },
+      `${outcome}${stop === null ? "" : ` at event ${count(stop)}`}: ${message}`,
+    );
+  const note = (text) => [failed, element("p", { class: "note" }, text)];
+  if (!replay.placements)
+    return note(failed ? "It left no blocks to show." : "Its blocks cannot be seen from outside.");
+  if (scene.moment >= replay.end) return note("The replay had ended by this moment.");
+  const heap = new Heap(replay, scene.moment, scene.liveRows(replay.program));
+  const order = Object.values(ORDERS)[scene.view.index("order", Object.keys(ORDERS).length) ?? 0];
+  const shown = highest(heap.blocks, limit.count, (block) => order(heap, block));
+  const columns = Math.min(columnsIn(width), shown.length || 1);
+  const grid = element(
+    "div",
+    { class: "cards", style: `--columns: ${columns}` },
+    cards(scene, heap, shown, shareOf(width, columns), open),
+  );
+  return [failed, summary(heap), grid, limit.note(heap.blocks.length)];
+}
+
+/** The replay on each side: at first those that have blocks to show. */
+export function sides({ replays, view }) {
+  const usual = replays.toSorted((a, b) => !a.placements - !b.placements);
+  return SIDES.slice(0, replays.length).map(
+    (side, n) => replays[view.index(side, replays.length)] ?? usual[n],
+  );
+}
+
+export function showBlocks(host, scene, width, open) {
+  const { replays, view } = scene;
+  const shown = sides(scene);
+  const columns = Math.min(columnsIn(width), shown.length);
+  const limit = new Limit(view, "blocks", shown.length > 1 ? 6 : 12, 384);
+  const names = replays.map((replay) => scene.nameOf(replay));
+  const panels = shown.map((replay, n) => {
+    const picker =
+      shown.length > 1 &&
+      choice(`Policy on the ${SIDES[n]}`, names, replays.indexOf(replay), (index) =>
+        view.set({ [SIDES[n]]: index }),
+      );
+    return element(
+      "div",
+      { class: "heap" },
+      picker,
+      panel(scene, replay, shareOf(width, columns), limit, open),
+    );
+  });
+  const order = choice("Order of blocks", Object.keys(ORDERS), view.number("order") ?? 0, (index) =>
+    view.set({ order: index || null }),
+  );
+  fill(
+    host,
+    element("div", { class: "controls" }, element("h3", {}, "Blocks"), order),
+    element("div", { class: "cards", style: `--columns: ${columns}` }, panels),
+    element(
+      "p",
+      { class: "note" },
+      "Each block has its own scale. Tenants have the colour of their line, and hatching is free. Click a tenant for its details.",
+    ),
+  );
+}

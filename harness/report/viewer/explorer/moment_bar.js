@@ -1,0 +1,81 @@
+// The figures of the picked moment, and the ways to pick another.
+
+import { button, element, fill } from "viewer/dom.js";
+import { fullest } from "viewer/explorer/moments.js";
+import { count, size } from "viewer/format.js";
+
+function places(scene) {
+  const { moments, program, replays } = scene;
+  const found = [["Live peak", moments.event(program.peak)]];
+  const own = replays.filter((replay) => replay.program === program);
+  if (own.length === 1 && own[0].reserved)
+    found.push(["Reserved peak", moments.event(fullest(own[0].reserved))]);
+  const failure =
+    program.table.failures.at(-1)?.event ??
+    own.find((each) => each.table.stop_event !== null)?.table.stop_event;
+  if (failure !== undefined) found.push(["Failure", failure]);
+  return [...found, ["End", program.table.events - 1]];
+}
+
+function happening({ program, event }) {
+  const { failures, trims, steps } = program.table;
+  const step = steps.findLastIndex((first) => first <= event);
+  const failed = failures.findLast((each) => each.event === event);
+  return [
+    step >= 0 && `in step ${count(step + 1)} of ${count(steps.length)}`,
+    trims.includes(event) && "caches are trimmed",
+    failed && `the next request, for ${size(failed.requested_bytes)}, failed`,
+    event >= program.table.events && "this recording has ended",
+  ].filter(Boolean);
+}
+
+/** `goTo` is null where there is only one moment. Returns the function that updates it. */
+export function momentBar(host, scene, goTo) {
+  const { moments } = scene;
+  const onchange = () => {
+    if (Number.isFinite(box.valueAsNumber)) goTo(moments.event(moments.at(box.valueAsNumber)));
+    update();
+  };
+  const box = element("input", {
+    type: "number",
+    min: 0,
+    max: moments.events - 1,
+    "aria-label": "Event",
+    onchange,
+  });
+  const move = (by) => () =>
+    goTo(moments.event(Math.min(Math.max(scene.moment + by, 0), moments.length - 1)));
+  const stepper = [
+    element("label", {}, "Event ", box),
+    button("\u2039", move(-1), { "aria-label": "Previous event" }),
+    button("\u203a", move(1), { "aria-label": "Next event" }),
+  ];
+  const [jumps, said] = [
+    element("span", { class: "controls" }),
+    element("span", { class: "said", role: "status" }),
+  ];
+  host.append(element("div", { class: "controls moment" }, goTo ? [...stepper, jumps] : [], said));
+
+  let jumpsOf;
+  function update() {
+    const { program, moment } = scene;
+    box.value = scene.event;
+    if (jumpsOf !== program)
+      fill(
+        jumps,
+        places(scene).map(([name, event]) => button(name, () => goTo(event))),
+      );
+    jumpsOf = program;
+    const live = element(
+      "b",
+      { title: `${count(program.live[moment])} bytes` },
+      `${size(program.live[moment])} live`,
+    );
+    fill(
+      said,
+      live,
+      happening(scene).map((text) => `; ${text}`),
+    );
+  }
+  return update;
+}

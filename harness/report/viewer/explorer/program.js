@@ -1,0 +1,133 @@
+// A trace's allocations, and what can be asked of them. A row is an index into its columns.
+
+import { fullest } from "viewer/explorer/moments.js";
+import { highest, indexes } from "viewer/explorer/ranking.js";
+import { count } from "viewer/format.js";
+
+const COLOURS = 7;
+const RANKING_PERIODS = 6;
+
+export class Program {
+  constructor(table, moments) {
+    Object.assign(this, { table, moments, nbytes: table.nbytes, length: table.born.length });
+    Object.assign(this, moments.lives(table.born, table.span));
+    this.live = moments.totals(this, this.nbytes);
+    this.peak = fullest(this.live);
+    this.hasOwnCode = table.stacks.own.includes(1);
+    this.#nameSites();
+    this.#colourSites();
+  }
+
+  /** A site is a line, or failing that a label, or failing that a size, as in workflows/sites.py. */
+  #nameSites() {
+    const { site, label, kind, labels, sites, kinds } = this.table;
+    const [bySize, named] = [new Map(), sites.length + labels.length];
+    this.examples = [];
+    this.site = new Int32Array(this.length);
+    for (let row = 0; row < this.length; row++) {
+      if (site[row] >= 0) this.site[row] = site[row];
+      else if (labels[label[row]]) this.site[row] = sites.length + label[row];
+      else {
+        const key = kinds[kind[row]].image?.join() ?? this.nbytes[row];
+        if (!bySize.has(key)) bySize.set(key, named + this.examples.push(row) - 1);
+        this.site[row] = bySize.get(key);
+      }
+    }
+    this.siteCount = named + this.examples.length;
+  }
+
+  siteName(site) {
+    const { sites, labels, kinds, kind } = this.table;
+    if (site < sites.length + labels.length) return sites[site] ?? labels[site - sites.length];
+    const row = this.examples[site - sites.length - labels.length];
+    const image = kinds[kind[row]].image;
+    return `requests of ${image ? `a ${imageName(image)}` : `${count(this.nbytes[row])} bytes`}`;
+  }
+
+  /** The sites that hold the most at the peak, at the end or in between get a colour each. */
+  #colourSites() {
+    const edges = this.moments.periods([0, this.table.events], RANKING_PERIODS);
+    const samples = edges.slice(1).map((to, n) => fullest(this.live, edges[n], to));
+    const most = new Float64Array(this.siteCount);
+    for (const moment of new Set([...samples, edges.at(-1) - 1])) {
+      const { sites, bytes } = this.bySite(this.liveRows(moment));
+      for (const site of sites) most[site] = Math.max(most[site], bytes[site]);
+    }
+    const used = indexes(this.siteCount, (site) => most[site] > 0);
+    this.coloured = highest(used, COLOURS, (site) => most[site]);
+    this.band = new Uint8Array(this.siteCount).fill(this.coloured.length);
+    for (const [band, site] of this.coloured.entries()) this.band[site] = band;
+  }
+
+  /** The name of a site's colour. */
+  tint(site) {
+    return this.band[site] < this.coloured.length ? `area-${this.band[site]}` : "area-other";
+  }
+
+  isLive(row, moment) {
+    return this.first[row] <= moment && moment < this.last[row];
+  }
+
+  liveRows(moment) {
+    const { first, last } = this;
+    const rows = new Int32Array(this.length);
+    let found = 0;
+    for (let row = 0; row < rows.length && first[row] <= moment; row++) {
+      if (moment < last[row]) rows[found++] = row;
+    }
+    return rows.subarray(0, found);
+  }
+
+  total(rows) {
+    let bytes = 0;
+    for (let at = 0; at < rows.length; at++) bytes += this.nbytes[rows[at]];
+    return bytes;
+  }
+
+  /** The sites that these rows have, with the bytes and the number of rows of every site. */
+  bySite(rows) {
+    const [bytes, counts] = [new Float64Array(this.siteCount), new Int32Array(this.siteCount)];
+    for (let at = 0; at < rows.length; at++) {
+      bytes[this.site[rows[at]]] += this.nbytes[rows[at]];
+      counts[this.site[rows[at]]]++;
+    }
+    return { sites: indexes(this.siteCount, (site) => counts[site] > 0), bytes, counts };
+  }
+
+  /**
+   * The bytes of each colour, and last of the rest, at each of some moments in rising order.
+   * With `matches`, a row that is not among them counts with the rest.
+   */
+  bands(samples, matches) {
+    const { first, last, nbytes, site, band } = this;
+    const rest = this.coloured.length;
+    const next = new Uint16Array(this.moments.length + 1); // the first sample from each moment on
+    for (const [n, moment] of samples.entries())
+      next.fill(n + 1, moment + 1, (samples[n + 1] ?? next.length) + 1);
+    const steps = Array.from({ length: rest + 2 }, () => new Float64Array(samples.length + 1));
+    for (let row = 0; row < this.length; row++) {
+      const [from, to] = [next[first[row]], next[last[row]]];
+      if (from === to) continue;
+      const own = steps[matches && !matches[row] ? rest + 1 : band[site[row]]];
+      own[from] += nbytes[row];
+      own[to] -= nbytes[row];
+    }
+    for (const own of steps) for (let n = 1; n < own.length; n++) own[n] += own[n - 1];
+    return steps.map((own) => own.subarray(0, samples.length));
+  }
+
+  /** Indexes of frames, innermost first. */
+  frames(stack) {
+    const { starts, frames } = this.table.stacks;
+    return frames.subarray(starts[stack], starts[stack + 1]);
+  }
+
+  frameName(frame) {
+    const { file, line, function: name } = this.table.stacks;
+    return `${file[frame]}:${line[frame]} in ${name[frame]}`;
+  }
+}
+
+export function imageName([width, height, dtype]) {
+  return `${width}x${height} ${dtype} image`;
+}

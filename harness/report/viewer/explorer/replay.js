@@ -1,0 +1,48 @@
+// One policy's replay of a program: what it reserved over time.
+
+export class Replay {
+  #lives;
+  #reserved;
+
+  constructor(table, program) {
+    Object.assign(this, { table, program, placements: table.placements });
+    const lastEvent = table.stop_event ?? program.table.events - 1;
+    /** The first moment that the replay did not reach. */
+    this.end = program.moments.from(lastEvent + 1);
+  }
+
+  /** The moments at which each block comes and goes. */
+  get lives() {
+    const { made, span } = this.placements.blocks;
+    this.#lives ??= this.program.moments.lives(made, span);
+    return this.#lives;
+  }
+
+  /** The bytes at each moment; at the peak, the most within that event. Null if unknown. */
+  get reserved() {
+    this.#reserved ??= this.placements ? this.#ofBlocks() : this.#ofCurve();
+    return this.#reserved;
+  }
+
+  #ofBlocks() {
+    const { moments } = this.program;
+    const curve = moments.totals(this.lives, this.placements.blocks.nbytes);
+    curve[moments.at(this.table.peak_event)] = this.table.peak_bytes;
+    return curve.fill(0, this.end);
+  }
+
+  #ofCurve() {
+    if (!this.table.curve) return null;
+    const { moments } = this.program;
+    const { event, nbytes } = this.table.curve;
+    const curve = new Float64Array(moments.length);
+    for (const [n, bytes] of nbytes.entries()) {
+      curve.fill(
+        bytes,
+        moments.at(event[n]),
+        n + 1 < event.length ? moments.from(event[n + 1]) : this.end,
+      );
+    }
+    return curve;
+  }
+}

@@ -1,0 +1,107 @@
+"""From replays to the explorer: every allocation and block, within the size of a page."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from harness.engine.metrics import thinned
+from harness.engine.result import Result
+from harness.report.document import Picture
+from harness.report.series import ExplorerChart, ReservedLine, SeriesName, TimelineChart
+from harness.report.series.scenes import Scene
+from harness.report.text import plural, size
+from harness.traces.trace import Trace
+from harness.workflows.scenes import thinning
+from harness.workflows.scenes.subject import Subject
+from harness.workflows.scenes.tables import program_table, replay_table
+
+__all__ = ["Subject", "explorer", "explorer_of"]
+
+Names = Mapping[str, SeriesName]
+
+
+def explorer(
+    groups: Sequence[Sequence[Result]],
+    names: Names,
+    *,
+    traces: Sequence[Trace] | None = None,
+    still: bool = True,
+) -> Picture:
+    """A scene for each group of rows, which should have kept their logs.
+
+    `traces` has one for each row. Without it, a row that kept none has that of a namesake.
+    """
+    given, subjects = iter(traces or ()), []
+    for group in groups:
+        kept = {row.trace: row.detail.trace for row in group if row.detail.trace is not None}
+        found = [
+            next(given, kept.get(row.trace) if row.detail.trace is None else row.detail.trace)
+            for row in group
+        ]
+        known = [(row, trace) for row, trace in zip(group, found, strict=True) if trace is not None]
+        if known:
+            subjects.append(Subject([row for row, _ in known], [trace for _, trace in known]))
+    return explorer_of(subjects, names, still)
+
+
+def explorer_of(subjects: Sequence[Subject], names: Names, still: bool = True) -> Picture:
+    subjects = [each for each in subjects if each.events]
+    scenes, omitted = [], []
+    for subject, allowed in zip(subjects, thinning.shares(subjects), strict=True):
+        if (cut := thinning.cut(subject, allowed)) is None:
+            omitted.append(subject.programs[0].name)
+        else:
+            scenes.append(_scene(subject, cut, names))
+    title = "Too much is live at once to list on a page" if omitted else ""
+    curves = _curves(subjects[0], names) if subjects else None
+    if curves and not scenes:
+        return Picture(curves, "Reserved and live bytes over time", title, ", ".join(omitted))
+    chart = ExplorerChart(scenes, curves if still else None)
+    return Picture(chart, "Reserved and live bytes over time", title, ", ".join(omitted))
+
+
+def _scene(subject: Subject, cut: thinning.Cut, names: Names) -> Scene:
+    programs = subject.programs
+    replays = [
+        replay_table(row, names[row.allocator], index, cut.rows[index], cut.moments)
+        for row, index in zip(subject.rows, map(programs.index, subject.traces), strict=True)
+    ]
+    tables = [
+        program_table(trace, rows, subject.step_times)
+        for trace, rows in zip(programs, cut.rows, strict=True)
+    ]
+    first = subject.marked[0] if subject.marked else int(subject.live[-1].argmax())
+    return Scene(tables, replays, cut.moments, first, _notes(subject, cut))
+
+
+def _notes(subject: Subject, cut: thinning.Cut) -> list[str]:
+    notes = [
+        f"Another {size(trace.earlier_bytes)} was live before {trace.name} began, and is not drawn."
+        for trace in subject.programs
+        if trace.earlier_bytes
+    ]
+    if not subject.has_history:
+        notes.append("The snapshot has no history, so this is the moment at which it was dumped.")
+    elif cut.moments is not None:
+        kept, whole = sum(map(len, cut.rows)), sum(map(len, subject.programs))
+        notes.append(
+            f"To stay small, this page has {len(cut.moments):,} of {subject.events:,} events, with "
+            f"every peak among them. It lists the {kept:,} of {plural(whole, 'allocation')} "
+            "that are live at one of those."
+        )
+    return notes
+
+
+def _curves(subject: Subject, names: Names) -> TimelineChart | None:
+    """Of the last program. A replay that stopped holds nothing from then on."""
+    if not subject.has_history:
+        return None
+    trace, live = subject.programs[-1], subject.live[-1]
+    starts, most_live = thinned(live)
+    lines = []
+    for row, own, reserved in zip(subject.rows, subject.traces, subject.reserved, strict=True):
+        if own is trace and reserved is not None:
+            lines.append(ReservedLine(names[row.allocator], thinned(reserved)[1]))
+        elif own is trace and row.detail.curve is not None:
+            lines.append(ReservedLine(names[row.allocator], row.detail.curve.reserved))
+    return TimelineChart(np.append(starts, len(live)), most_live, tuple(lines), None)
