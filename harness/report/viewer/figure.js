@@ -128,6 +128,8 @@ export class Figure {
   /** Columns that are the very same object as before cost nothing. */
   update({ x, y, marks }) {
     for (const [index, { data }] of marks.entries()) {
+      // Bokeh never returns from painting a stepped area of no points.
+      this.renderers[index].visible = Object.values(data)[0].length > 0;
       if (data !== this.marks[index].data) this.renderers[index].data_source.data = data;
     }
     this.marks = marks;
