@@ -33,7 +33,7 @@ bench-peers: install
 	$(BIN)/pip install --quiet omnimalloc==1.0.0
 	$(BIN)/python -m suites.peers $(INSTANCES)
 
-bench-speed: install
+bench-speed: $(VENV)/.installed-dev
 	$(BIN)/python -m suites.speed
 
 check: install

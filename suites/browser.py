@@ -4,8 +4,10 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from playwright.sync_api import Browser, sync_playwright
+if TYPE_CHECKING:
+    from playwright.sync_api import Browser
 
 _NAMES = ("chromium", "google-chrome", "chromium-browser")
 READY = "html[data-ready]"
@@ -18,7 +20,9 @@ def find_chromium() -> str | None:
 
 
 @contextmanager
-def chromium() -> Iterator[Browser]:
+def chromium() -> Iterator["Browser"]:
+    from playwright.sync_api import sync_playwright  # asv imports this module, and lacks that
+
     if (program := find_chromium()) is None:
         raise SystemExit("Chromium was not found; install it, or name it in $CHROMIUM")
     with sync_playwright() as playwright:

@@ -5,7 +5,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from .measures import GROUPS, Bench, Figure
+from .figures import Bench, Figure
+from .measures import GROUPS
 
 
 def _line(figure: Figure) -> str:

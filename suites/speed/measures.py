@@ -5,16 +5,13 @@ import statistics
 import sys
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..processes import Command, Run, run, side_by_side
-from . import workloads
+from . import pages, workloads
+from .figures import ALLOCBENCH, HERE, Bench, Figure, ratio
 
-_HERE = Path(__file__).parent
-_ALLOCBENCH = Path(sys.executable).with_name("allocbench")
-_PORT = _HERE.parents[1] / "examples" / "native" / "pooled.c"
+_PORT = HERE.parents[1] / "examples" / "native" / "pooled.c"
 _TARGETS = {"pooled": 10, "torch-caching": 25}
 _SMALL_GRAPH = "flat_mobilenet_224_fp32"
 _SWEEP = ("pooled", "binned", "naive", "tlsf", "bfc", "torch-caching")
@@ -24,35 +21,8 @@ _GROWING = (
 )
 
 
-class Figure(NamedTuple):
-    name: str
-    measured: str
-    value: float
-    target: float
-    at_least: bool = False
-    unit: str = "x"
-
-    @property
-    def met(self) -> bool:
-        return self.value >= self.target if self.at_least else self.value <= self.target
-
-
-@dataclass(frozen=True)
-class Bench:
-    folder: Path
-    allocations: int
-    rounds: int
-
-    def trace(self, shape: str, times: int = 1) -> Path:
-        """Written by another process, since a child's peak memory starts from its parent's."""
-        path = self.folder / f"{shape}-{times}.parquet"
-        if not path.exists():
-            run([sys.executable, _HERE / "workloads.py", shape, self.allocations * times, path])
-        return path
-
-
 def _compare(trace: object, *specs: str) -> Command:
-    return [_ALLOCBENCH, "compare", trace, "--format=json", *(f"-a{spec}" for spec in specs)]
+    return [ALLOCBENCH, "compare", trace, "--format=json", *(f"-a{spec}" for spec in specs)]
 
 
 def _rows(finished: Run) -> list[Any]:
@@ -62,35 +32,31 @@ def _rows(finished: Run) -> list[Any]:
     return rows
 
 
-def _ratio(name: str, top: float, bottom: float, target: float, at_least: bool = False) -> Figure:
-    return Figure(name, f"{top:.2f} s / {bottom:.2f} s", top / bottom, target, at_least)
-
-
 def replay(bench: Bench) -> Iterator[Figure]:
     run(_compare(bench.trace("few"), "torch-caching"))  # numba compiles once after an install
     for shape in workloads.SHAPES:
         path = bench.trace(shape)
-        loop = [sys.executable, _HERE / "bare_pool.py", path.with_suffix(".events")]
+        loop = [sys.executable, HERE / "bare_pool.py", path.with_suffix(".events")]
         bare, *ours = side_by_side([loop, *(_compare(path, s) for s in _TARGETS)], bench.rounds)
         pooled, _ = (_rows(each)[0] for each in ours)
         if pooled["peak_reserved_bytes"] != int(bare.output):
             raise RuntimeError("the bare loop and pooled reserved different amounts")
         for (spec, target), each in zip(_TARGETS.items(), ours, strict=True):
-            yield _ratio(f"`{spec}` / bare loop, {shape}", each.seconds, bare.seconds, target)
+            yield ratio(f"`{spec}` / bare loop, {shape}", each.seconds, bare.seconds, target)
 
 
 def native(bench: Bench) -> Iterator[Figure]:
-    include = run([_ALLOCBENCH, "--include-dir"]).output.strip()
+    include = run([ALLOCBENCH, "--include-dir"]).output.strip()
     port, loop = bench.folder / "pooled.so", bench.folder / "bare_loop"
     run(["cc", "-O2", f"-I{include}", "-shared", "-fPIC", _PORT, "-o", port])
-    run(["cc", "-O2", f"-I{include}", _HERE / "bare_loop.c", "-ldl", "-o", loop])
+    run(["cc", "-O2", f"-I{include}", HERE / "bare_loop.c", "-ldl", "-o", loop])
     run(_compare(_SMALL_GRAPH, str(port)))  # compiles the driver
     for shape in workloads.SHAPES:
         path = bench.trace(shape)
         events, ours = path.with_suffix(".events"), _compare(path, str(port))
-        python = [sys.executable, _HERE / "bare_pool.py", events]
+        python = [sys.executable, HERE / "bare_pool.py", events]
         bare, whole = side_by_side([python, ours], bench.rounds)
-        yield _ratio(f"`pooled.c` / bare loop, {shape}", whole.seconds, bare.seconds, 3.5)
+        yield ratio(f"`pooled.c` / bare loop, {shape}", whole.seconds, bare.seconds, 3.5)
 
         turns = [(_rows(run(ours))[0], run([loop, port, events])) for _ in range(bench.rounds)]
         alone = [finished.output.split() for _, finished in turns]
@@ -102,7 +68,7 @@ def native(bench: Bench) -> Iterator[Figure]:
         yield Figure(f"Its `seconds` / a C loop's, {shape}", measured, inside / outside, 1.3)
 
     # It places nothing, so its row is `invalid`, which has a time all the same.
-    idle = run(_compare(bench.trace("mixed"), str(_HERE / "nothing.c")), exits_with=3)
+    idle = run(_compare(bench.trace("mixed"), str(HERE / "nothing.c")), exits_with=3)
     (row,) = json.loads(idle.output)["rows"]
     name, measured = "A compiled policy that does nothing", f"{row['events']:,} events"
     yield Figure(name, measured, row["seconds"] / row["events"] * 1e9, 15, unit=" ns an event")
@@ -112,7 +78,7 @@ def length(bench: Bench) -> Iterator[Figure]:
     for spec in _TARGETS:
         short, long = side_by_side([_compare(bench.trace("mixed", n), spec) for n in (1, 10)], 1)
         allocations = _rows(long)[0]["allocations"]
-        yield _ratio(f"`{spec}`, ten times the events", long.seconds, short.seconds, 12)
+        yield ratio(f"`{spec}`, ten times the events", long.seconds, short.seconds, 12)
         name = f"`{spec}`, peak resident memory"
         yield Figure(name, f"{allocations:,} allocations", long.peak_bytes / 2**30, 2, unit=" GiB")
 
@@ -121,16 +87,16 @@ def snapshot(bench: Bench) -> Iterator[Figure]:
     """The longer file has as many events as the other traces have allocations."""
     short, long = (bench.folder / f"{name}.pickle" for name in ("short", "long"))
     for path, events in ((short, bench.allocations // 10), (long, bench.allocations)):
-        run([sys.executable, _HERE / "snapshots.py", events, path])
+        run([sys.executable, HERE / "snapshots.py", events, path])
     unpickle = "import pickle, sys; snapshot = pickle.load(open(sys.argv[1], 'rb'))"
-    explain = [[_ALLOCBENCH, "explain", path, "--format=json"] for path in (long, short)]
+    explain = [[ALLOCBENCH, "explain", path, "--format=json"] for path in (long, short)]
     run(explain[0])  # numba compiles once after an install
     commands: list[Command] = [[sys.executable, "-c", unpickle, long], *explain]
     bare, ours, tenth = side_by_side(commands, bench.rounds)
     name = "`explain` on a snapshot"
-    yield _ratio(f"{name} / unpickling it, CPU time", ours.cpu_seconds, bare.cpu_seconds, 4)
+    yield ratio(f"{name} / unpickling it, CPU time", ours.cpu_seconds, bare.cpu_seconds, 4)
     yield _memory(f"{name} / unpickling it, memory", ours, bare, 1.5)
-    yield _ratio(f"{name}, ten times the events, CPU time", ours.cpu_seconds, tenth.cpu_seconds, 12)
+    yield ratio(f"{name}, ten times the events, CPU time", ours.cpu_seconds, tenth.cpu_seconds, 12)
     yield _memory(f"{name}, ten times the events, memory", ours, tenth, 12)
 
 
@@ -142,12 +108,12 @@ def _memory(name: str, top: Run, bottom: Run, target: float) -> Figure:
 def start(bench: Bench) -> Iterator[Figure]:
     commands: list[Command] = [
         [sys.executable, "-c", "import pandas"],
-        [_ALLOCBENCH, "--help"],
-        [_ALLOCBENCH, "compare", _SMALL_GRAPH],
+        [ALLOCBENCH, "--help"],
+        [ALLOCBENCH, "compare", _SMALL_GRAPH],
     ]
     pandas, usage, small = side_by_side(commands, 3 * bench.rounds)
-    yield _ratio("`--help` / `import pandas`", usage.seconds, pandas.seconds, 1)
-    yield _ratio("`compare` on a small graph / `import pandas`", small.seconds, pandas.seconds, 3)
+    yield ratio("`--help` / `import pandas`", usage.seconds, pandas.seconds, 1)
+    yield ratio("`compare` on a small graph / `import pandas`", small.seconds, pandas.seconds, 3)
 
 
 def jobs(bench: Bench) -> Iterator[Figure]:
@@ -155,7 +121,7 @@ def jobs(bench: Bench) -> Iterator[Figure]:
     one, two = side_by_side([[*sweep, "--jobs", count] for count in (1, 2)], 1)
     if len({tuple(row["peak_reserved_bytes"] for row in _rows(each)) for each in (one, two)}) > 1:
         raise RuntimeError("the rows depend on --jobs")
-    yield _ratio("`--jobs 1` / `--jobs 2`", one.seconds, two.seconds, 1.6, at_least=True)
+    yield ratio("`--jobs 1` / `--jobs 2`", one.seconds, two.seconds, 1.6, at_least=True)
 
 
 def growth(bench: Bench) -> Iterator[Figure]:
@@ -174,10 +140,11 @@ def growth(bench: Bench) -> Iterator[Figure]:
         seconds(traces[0], "tlsf")  # loads the checker's kernel
         times = {spec: [seconds(trace, spec) for trace in traces] for spec in _GROWING}
         spec, (long, brief) = max(times.items(), key=lambda item: item[1][0] / item[1][1])
-        yield _ratio(f"Four times the {kind}, worst policy: `{spec}`", long, brief, 8)
+        yield ratio(f"Four times the {kind}, worst policy: `{spec}`", long, brief, 8)
 
 
 # `growth` is last because it makes this process large.
 GROUPS = {
-    group.__name__: group for group in (start, replay, native, length, snapshot, jobs, growth)
+    group.__name__: group
+    for group in (start, replay, native, length, snapshot, pages.page, jobs, growth)
 }

@@ -18,13 +18,14 @@ const PARTS = {
   external: "in holes",
   cached: "idle",
 };
+/** Each scores a block. Of blocks that waste alike, the larger comes first. */
 const ORDERS = {
-  "In use, most unused first": (heap, block) =>
+  "Most unused first": (heap, block) => heap.unused(block) - 1 / (heap.held[block] + 1),
+  "Pinned first": (heap, block) =>
     heap.tenants[block]
       ? heap.unused(block) + 1 - 1 / (heap.held[block] + 1)
       : -1 / heap.held[block],
   "Largest first": (heap, block) => heap.held[block],
-  "Idle first": (heap, block) => (heap.tenants[block] ? -1 / heap.held[block] : heap.held[block]),
 };
 
 function summary(heap) {

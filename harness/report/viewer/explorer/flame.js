@@ -77,7 +77,7 @@ export function showFlame(host, scene) {
     const frame = frames.at(-1);
     const key = frames.length ? `frame-${frames.join("-")}` : null;
     const short = frames.length
-      ? `${names[frame]} ${file[frame].split(/[/\\]/).at(-1)}:${line[frame]}`
+      ? `${names[frame]}:${line[frame]} ${file[frame].split(/[/\\]/).at(-1)}`
       : "all";
     const whole = `${frames.length ? program.frameName(frame) : "all"}: ${size(bytes)}, ${share(bytes, program.live[moment])}`;
     return button(`${short} \u00b7 ${size(bytes)}`, () => view.set({ only: key }), {

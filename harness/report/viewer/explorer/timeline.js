@@ -33,7 +33,7 @@ export class Timeline {
       extent: () => [0, scene.moments.events],
       leastSpan: 8,
       draw: (room) => this.#draw(room),
-      ontap: (x) => this.#tap(x),
+      ontap: (x, y) => this.#tap(x, y),
       keys: {
         ArrowLeft: by(-1),
         ArrowRight: by(1),
@@ -64,14 +64,17 @@ export class Timeline {
     );
   }
 
-  #tap(x) {
-    const { edges, samples } = this.#curves;
-    const period = Math.max(
-      edges.findLastIndex((edge) => edge <= x),
-      0,
-    );
-    this.scene.view.set({
-      at: this.scene.moments.event(samples[Math.min(period, samples.length - 1)]),
+  /** Picks the moment, and the line whose colour was hit. */
+  #tap(x, y) {
+    const { edges, samples, areas } = this.#curves;
+    const { moments, program, view } = this.scene;
+    const after = edges.findLastIndex((edge) => edge <= x);
+    const period = Math.min(Math.max(after, 0), samples.length - 1);
+    const band = areas.findIndex(({ data }) => data.y1[period] <= y && y < data.y2[period]);
+    const site = this.#stacked ? program.coloured[band] : undefined;
+    view.set({
+      at: moments.event(samples[period]),
+      only: site === undefined ? null : `site-${site}`,
     });
   }
 
@@ -147,7 +150,7 @@ export class Timeline {
       style: { fill_color: null, line_color: null },
       tip,
     };
-    return { edges, samples, top, marks: [...areas, ...curves, ...landmarks, hover] };
+    return { edges, samples, areas, top, marks: [...areas, ...curves, ...landmarks, hover] };
   }
 
   /** What each replay reserved, and what another recording has live. */
@@ -252,7 +255,7 @@ export class Timeline {
         data: { x, y: x.map(() => top * 0.93) },
         style: stroke({ tint: "accent" }, 4),
       },
-      rules("moment", [event + 0.5], top, stroke({ tint: "accent" }, 2)),
+      rules("moment", [event + 0.5], top, stroke({ tint: "ink" }, 2)),
     ];
   }
 }

@@ -1,0 +1,42 @@
+"""What every group of measurements works with, and what it gives."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from ..processes import run
+
+HERE = Path(__file__).parent
+ALLOCBENCH = Path(sys.executable).with_name("allocbench")
+
+
+class Figure(NamedTuple):
+    name: str
+    measured: str
+    value: float
+    target: float
+    at_least: bool = False
+    unit: str = "x"
+
+    @property
+    def met(self) -> bool:
+        return self.value >= self.target if self.at_least else self.value <= self.target
+
+
+@dataclass(frozen=True)
+class Bench:
+    folder: Path
+    allocations: int
+    rounds: int
+
+    def trace(self, shape: str, times: int = 1) -> Path:
+        """Written by another process, since a child's peak memory starts from its parent's."""
+        path = self.folder / f"{shape}-{times}.parquet"
+        if not path.exists():
+            run([sys.executable, HERE / "workloads.py", shape, self.allocations * times, path])
+        return path
+
+
+def ratio(name: str, top: float, bottom: float, target: float, at_least: bool = False) -> Figure:
+    return Figure(name, f"{top:.2f} s / {bottom:.2f} s", top / bottom, target, at_least)
