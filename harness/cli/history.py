@@ -7,7 +7,8 @@ from typer import Option
 
 from harness.cli import options
 from harness.cli.output import run
-from harness.workflows.history import history
+from harness.workflows.history import history, report_nothing
+from harness.workflows.history.frame import NoResults
 
 
 def command(
@@ -25,4 +26,8 @@ def command(
 
     CSV and JSON give every value at every commit.
     """
-    run(lambda progress: history(repo, machine, branch=branch), format, report)
+    try:
+        run(lambda progress: history(repo, machine, branch=branch), format, report)
+    except NoResults:
+        report_nothing(report)
+        raise

@@ -20,12 +20,12 @@ from harness.report.series import (
     ImageTile,
     SeriesName,
     SettingPoint,
-    StepMark,
 )
 from harness.workflows.compare import charts as compare
 from harness.workflows.explain import charts as explain
 from harness.workflows.graph import charts as graph
 from harness.workflows.history import charts as history
+from harness.workflows.history.bisects import Bisects
 from harness.workflows.history.frame import COLUMNS
 from harness.workflows.history.steps import find_steps
 from harness.workflows.tune import charts as tune
@@ -49,7 +49,7 @@ def commits(*values):
         for n, value in enumerate(values)
     ]
     frame = pd.DataFrame(rows, columns=COLUMNS)
-    return frame, find_steps(frame)
+    return frame, find_steps(frame), Bisects()
 
 
 def tuned(trace, *specs):
@@ -145,9 +145,10 @@ def test_a_failed_commit_keeps_its_place_in_a_history():
     chart = history.metrics(*commits(10, None, 20))
 
     (panel,) = chart.panels
-    assert chart.commits == ("c0", "c1", "c2")
+    assert [commit.hash for commit in chart.commits] == ["c0", "c1", "c2"]
     assert [(line.positions, line.values) for line in panel.lines] == [((0, 2), (10, 20))]
-    assert panel.steps == (StepMark(SeriesName(0, "pooled"), 2, 20, regression=True),)
+    marks = [(mark.position, mark.kind, mark.change) for mark in panel.lines[0].marks]
+    assert marks == [(1, "failure", ""), (2, "regression", "+10 B (+100%)")]
 
 
 def test_a_tuning_leaves_out_the_settings_that_failed():
@@ -170,7 +171,7 @@ def test_there_is_no_chart_of_nothing():
     assert compare.timeline(*declined) is None
     assert compare.trade_off(*declined) is None
     assert explain.images(Heap(replay(FLAT, "naive"))) is None
-    assert history.metrics(*commits(None)) is None
+    assert history.metrics(*commits()) is None
     assert tune.trade_off(tuned(TEXTURES, "pooled:textures=false")) is None
     assert graph.pressure([]) is None
 
@@ -184,7 +185,7 @@ def test_every_kind_of_chart_is_drawn():
         compare.trade_off(rows, names),
         explain.heap_over_time(Heap(rows[0]), [0]),
         explain.images(Heap(rows[0])),
-        history.metrics(*commits(10, 20)),
+        history.metrics(*commits(10, None, 20)),
         tune.trade_off(tuned(FLAT, "pooled")),
         graph.pressure(steps(("a", 1))),
     ]

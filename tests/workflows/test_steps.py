@@ -5,6 +5,7 @@ import pytest
 
 from harness.report.plots import draw
 from harness.workflows.history import charts
+from harness.workflows.history.bisects import Bisects
 from harness.workflows.history.document import finding, steps_table
 from harness.workflows.history.frame import COLUMNS
 from harness.workflows.history.steps import REFERENCE, find_steps
@@ -50,7 +51,7 @@ def test_a_step_after_a_failed_commit_does_not_blame_its_own_commit_alone():
 def test_a_chart_leaves_zero_only_to_show_a_small_step(values, limits):
     frame = history("calls", values)
 
-    (axes,) = draw(charts.metrics(frame, find_steps(frame))).axes
+    (axes,) = draw(charts.metrics(frame, find_steps(frame), Bisects())).axes
 
     assert axes.get_ylim() == pytest.approx(limits)
 

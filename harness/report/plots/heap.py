@@ -14,7 +14,7 @@ def draw(chart: HeapChart) -> Figure:
     figure = Figure(figsize=(11, 4.8), layout="constrained", dpi=150)
     axes = figure.subplots()
     for layer in chart.layers:
-        axes.add_collection(_boxes(layer, scale))
+        axes.add_collection(boxes(layer, scale))
     for event in chart.marked_events:
         axes.axvline(event + 0.5, color=style.INK, linestyle="dashed", linewidth=0.9)
     axes.set(xlim=(0, chart.events), ylim=(0, chart.top_bytes / scale))
@@ -24,8 +24,8 @@ def draw(chart: HeapChart) -> Figure:
     return figure
 
 
-def _boxes(layer: HeapLayer, scale: int) -> PolyCollection:
-    x0, x1 = layer.start_event, layer.end_event
+def boxes(layer: HeapLayer, scale: int, shift: float = 0) -> PolyCollection:
+    x0, x1 = layer.start_event + shift, layer.end_event + shift
     y0, y1 = layer.offset_bytes / scale, (layer.offset_bytes + layer.height_bytes) / scale
     corners = np.stack([np.stack([x0, x1, x1, x0], 1), np.stack([y0, y0, y1, y1], 1)], 2)
     # An outline would swallow a shape that is not much larger than it.

@@ -15,9 +15,17 @@ from harness.report.series.comparison import (
     TimelineChart,
     TradeOffChart,
 )
-from harness.report.series.graph import PressureChart
+from harness.report.series.graph import ArenaLayout, PressureChart, TensorSpans
 from harness.report.series.heap import HeapChart, HeapLayer, ImagesChart, ImageTile
-from harness.report.series.history import HistoryChart, MetricLine, MetricPanel, StepMark
+from harness.report.series.history import (
+    Bisect,
+    CommitPoint,
+    HistoryChart,
+    MarkKind,
+    MetricLine,
+    MetricPanel,
+    StepMark,
+)
 from harness.report.series.scenes import ExplorerChart
 from harness.report.series.tuning import SettingCloud, SettingPoint, TuningChart
 
@@ -36,7 +44,10 @@ Chart = (
 
 __all__ = [
     "SPLIT_COLOURS",
+    "ArenaLayout",
+    "Bisect",
     "Chart",
+    "CommitPoint",
     "ExplorerChart",
     "Floats",
     "HeapChart",
@@ -44,6 +55,7 @@ __all__ = [
     "HistoryChart",
     "ImageTile",
     "ImagesChart",
+    "MarkKind",
     "MetricLine",
     "MetricPanel",
     "OverviewChart",
@@ -57,6 +69,7 @@ __all__ = [
     "SplitBar",
     "SplitChart",
     "StepMark",
+    "TensorSpans",
     "TimelineChart",
     "TradeOffChart",
     "TuningChart",

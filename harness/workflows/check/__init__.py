@@ -11,16 +11,17 @@ from allocators.errors import InputError
 from allocators.specs.spec import Spec
 from harness import corpus
 from harness.loading import TraceLike
-from harness.report.document import Document, Medium
+from harness.report.document import Document, Medium, Picture, Section
 from harness.system import git
 from harness.system.builds import BuildFailed
 from harness.workflows.answer import Answer, Place, Record
 from harness.workflows.bench import Bench, Options, Specs, Traces, listed, parse_specs
 from harness.workflows.check import baseline as baselines
-from harness.workflows.check import gate
+from harness.workflows.check import charts, gate
 from harness.workflows.check.against import judge_against
 from harness.workflows.check.baseline import Baseline
 from harness.workflows.check.document import gate_document, unbuilt_document
+from harness.workflows.check.ends import Ends, find_ends
 from harness.workflows.check.selection import Selection
 from harness.workflows.commits.pace import SECONDS
 from harness.workflows.commits.site import Origin, built_for, is_allocbench, top_of
@@ -49,6 +50,7 @@ class GateResult(Answer):
     strict: bool = False
     against: git.Commit | None = None
     build_failure: str = ""
+    ends: Ends | None = None
 
     _STEM = "check"
 
@@ -80,7 +82,13 @@ class GateResult(Answer):
     def document(self, medium: Medium) -> Document:
         if self.build_failure:
             return unbuilt_document(self.build_failure)
-        return gate_document(self.rulings, self.verdict, self.updated, self.against)
+        document = gate_document(self.rulings, self.verdict, self.updated, self.against)
+        if medium is Medium.PAGE and (chart := charts.movements(self.rulings, self.ends)):
+            note = "Less is better. An axis starts at zero unless that would hide a change."
+            picture = Picture(chart, "Each figure, before and now")
+            curves = Section("Each figure, before and now", [picture], note=note)
+            return replace(document, parts=[*document.parts, curves])
+        return document
 
 
 @dataclass(frozen=True)
@@ -136,6 +144,7 @@ def check(
     else:
         accepted = baselines.read(path)  # which says how to make one
     result = run_gate(rules.over(accepted), traces, allocators, options, update, against)
+    result = replace(result, ends=find_ends(rules.over(accepted), path, result.against))
     if update and result.verdict == "passed":
         result = store(path, accepted, rules, result)
     return result._reported(options.get("report"))

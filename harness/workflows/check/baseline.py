@@ -43,9 +43,16 @@ class RowKey(NamedTuple):
     conditions: Conditions = Conditions()
 
     def __str__(self) -> str:
+        return self._followed_by_conditions(self.trace, self.allocator)
+
+    @property
+    def without_policy(self) -> str:
+        return self._followed_by_conditions(self.trace)
+
+    def _followed_by_conditions(self, *names: str) -> str:
         given = self.conditions.defining.items()
         conditions = (name if value is True else f"{name} {value}" for name, value in given)
-        return ", ".join([self.trace, self.allocator, *conditions])
+        return ", ".join([*names, *conditions])
 
 
 class Content(NamedTuple):

@@ -134,7 +134,7 @@ def _changes(rulings: Sequence[Ruling]) -> Table:
     for ruling in sorted(rulings, key=lambda ruling: get_args(RowStatus).index(ruling.status)):
         for change in ruling.changes if ruling.compared else _uncompared(ruling):
             name = change.metric.removesuffix("_bytes").replace("_", " ")
-            rows.append((change.status, str(ruling.cell), name, *_movement(change)))
+            rows.append((change.status, str(ruling.cell), name, *movement(change)))
     return Table(("status", "trace, policy", "metric", "before", "after", "change"), rows)
 
 
@@ -148,7 +148,7 @@ def _uncompared(ruling: Ruling) -> list[Change]:
     return [Change(name, old.get(name, ""), after.figures[name], status) for name in moved]
 
 
-def _movement(change: Change) -> Sequence[Cell]:
+def movement(change: Change) -> Sequence[Cell]:
     metric, before, after, _ = change
     if isinstance(before, str) or isinstance(after, str):
         return str(before), after if isinstance(after, str) else cells.count(int(after)), ""

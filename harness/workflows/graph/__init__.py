@@ -25,6 +25,7 @@ from harness.workflows.answer import Answer, Place, Record, check_report
 from harness.workflows.bench import Progress, listed, quiet
 from harness.workflows.graph import charts, workspaces
 from harness.workflows.graph import document as wording
+from harness.workflows.graph.layouts import layouts
 
 log = logging.getLogger("allocbench")
 
@@ -87,6 +88,8 @@ class GraphMemory(Answer):
         ]
         parts: list[Part] = []
         if medium is Medium.PAGE and (chart := charts.pressure(self._records())):
+            arenas = layouts(self.host, self.plans, merged=self.host_peak is not None)
+            chart = replace(chart, tensors=charts.tensors(self.host), arenas=arenas)
             parts.append(Picture(chart, "The bytes alive at each step", file="graph.png"))
         parts += titled(wording.sections(self.host, self.steps, self.pressure, room) | plan_tables)
         return Document(self.name, sentences(told), parts)

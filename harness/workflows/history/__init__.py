@@ -10,7 +10,8 @@ from harness.report.document import Document, Medium
 from harness.workflows.answer import Answer, Place, Record, check_report
 from harness.workflows.check import baseline as baselines
 from harness.workflows.history import document as wording
-from harness.workflows.history.frame import read_frame
+from harness.workflows.history.bisects import Bisects
+from harness.workflows.history.frame import COLUMNS, NoResults, read_frame
 from harness.workflows.history.paired import read_pairs
 from harness.workflows.history.project import Project
 from harness.workflows.history.steps import RESIDENT, Step, find_steps
@@ -26,6 +27,7 @@ class History(Answer):
     frame: "pd.DataFrame"
     """Every value at every commit."""
     steps: Sequence[Step]
+    project: Project | None = None
 
     _STEM = "history"
 
@@ -40,7 +42,8 @@ class History(Answer):
         return wording.records(self.frame)
 
     def document(self, medium: Medium) -> Document:
-        return wording.history_document(self.frame, self.steps, medium)
+        bisects = Bisects(self.project if medium is Medium.PAGE else None)
+        return wording.history_document(self.frame, self.steps, bisects, medium)
 
 
 def history(
@@ -53,8 +56,19 @@ def history(
     """Every machine's results in a repository, or one machine's."""
     check_report(report)
     project = Project.find(Path(repo), branch)
-    frame = read_frame(project, machine)
-    return History(frame, steps_in(project, frame))._reported(report)
+    try:
+        frame = read_frame(project, machine)
+    except NoResults:
+        report_nothing(report)
+        raise
+    return History(frame, steps_in(project, frame), project)._reported(report)
+
+
+def report_nothing(report: Place | None) -> None:
+    """A job that publishes the folder then has a page that says how to begin."""
+    import pandas as pd
+
+    History(pd.DataFrame(columns=list(COLUMNS)), [])._reported(report)
 
 
 def steps_in(project: Project, frame: "pd.DataFrame") -> list[Step]:

@@ -5,9 +5,19 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from harness.report import cells, text
-from harness.report.cells import Cell, Quantity, Unit
-from harness.report.document import Document, Medium, Picture, Section, Sentence, Table, titled
+from harness.report.cells import Cell
+from harness.report.document import (
+    Copyable,
+    Document,
+    Medium,
+    Picture,
+    Section,
+    Sentence,
+    Table,
+    titled,
+)
 from harness.workflows.history import charts
+from harness.workflows.history.bisects import Bisects
 from harness.workflows.history.steps import Step
 
 if TYPE_CHECKING:
@@ -39,22 +49,10 @@ def steps_table(steps: Sequence[Step]) -> Table:
         benchmark = " ".join(filter(None, (step.group, step.params, step.metric)))
         if several:
             benchmark += f" on {step.machine}"
-        rows.append((step.commit[:8], step.subject + _doubt(step), benchmark, *_movement(step)))
+        rows.append(
+            (step.commit[:8], step.subject + _doubt(step), benchmark, *charts.movement(step))
+        )
     return Table(("commit", "subject", "benchmark", "before", "after", "change"), rows)
-
-
-def _movement(step: Step) -> Sequence[Quantity]:
-    before, after = step.before, step.after
-    if step.unit == "seconds":
-        return cells.movement(before, after, Unit.SECONDS)
-    if step.metric == "fragmentation":
-        shown = f"{100 * before:.4g}%", f"{100 * after:.4g}%", f"{100 * (after - before):+.3g}%"
-    elif step.unit == "ratio" or not (isinstance(before, int) and isinstance(after, int)):
-        shown = f"{before:.6g}", f"{after:.6g}", f"{after - before:+.3g}"
-    else:
-        return cells.movement(before, after, Unit.BYTES if step.unit == "bytes" else Unit.COUNT)
-    values = before, after, after - before
-    return [Quantity(value, Unit.RATIO, each) for value, each in zip(values, shown, strict=True)]
 
 
 def failures_table(frame: "pd.DataFrame") -> Table:
@@ -88,24 +86,46 @@ def step_records(steps: Sequence[Step], regression: bool) -> list[dict[str, Any]
     return [asdict(step) for step in steps if step.regression == regression]
 
 
-def history_document(frame: "pd.DataFrame", steps: Sequence[Step], medium: Medium) -> Document:
-    findings, parts = [Sentence(finding(frame, steps))], titled(sections(frame, steps))
-    if medium is not Medium.PAGE:
-        return Document("history", findings, parts)
-    pictures = [
-        Picture(chart, "Metrics across commits", str(group), f"on {machine}")
-        for (machine, group), own in frame.groupby(["machine", "group"], sort=False)
-        if (chart := charts.metrics(own, steps))
-    ]
+def curves(frame: "pd.DataFrame", steps: Sequence[Step], bisects: Bisects) -> list[Section]:
+    """A page's chart, unless no benchmark has run."""
+    if (chart := charts.metrics(frame, steps, bisects)) is None:
+        return []
     axes = (
         "Oldest commit on the left; less is better. An axis starts at zero unless that would hide "
         "a step. A line breaks where its trace's content changed."
     )
+    picture = Picture(chart, "Metrics across commits")
+    return [Section("Each metric across commits", [picture], note=axes)]
+
+
+def history_document(
+    frame: "pd.DataFrame", steps: Sequence[Step], bisects: Bisects, medium: Medium
+) -> Document:
+    findings, parts = [Sentence(finding(frame, steps))], titled(sections(frame, steps))
+    if medium is not Medium.PAGE:
+        return Document("history", findings, parts)
+    if not (pictures := curves(frame, steps, bisects)):
+        return _empty_document()
     note = (
         "Any change in bytes or device calls is a step. A time makes one only if asv's step "
         "detection finds it, it is large, and the machine's own speed does not explain it. "
         "A compiled policy is timed beside the commit before instead, and a real malloc's "
         "resident bytes make a step only beyond the baseline's tolerance."
     )
-    parts.append(Section("Each metric across commits", pictures, note=axes))
-    return Document("history", findings, parts, [note])
+    return Document("history", findings, [*pictures, *parts], [note])
+
+
+def _empty_document() -> Document:
+    findings: list[Sentence | Copyable] = [
+        Sentence("No commit on this branch has a measurement yet."),
+        Sentence(
+            "Commit the policies that the baseline lists, then measure the latest commits under "
+            "a label for this machine:"
+        ),
+        Copyable("allocbench nightly --machine lab"),
+        Sentence(
+            "The history will have a curve for each trace, policy and metric, with the commits "
+            "that moved it. For results on another branch, give --branch NAME."
+        ),
+    ]
+    return Document("history", findings)

@@ -22,6 +22,10 @@ COLUMNS = (
 log = logging.getLogger("allocbench")
 
 
+class NoResults(InputError):
+    """Nothing has been measured yet."""
+
+
 def load_history(
     repo: str | os.PathLike[str] = ".", machine: str | None = None, *, branch: str | None = None
 ) -> "pd.DataFrame":
@@ -32,7 +36,7 @@ def load_history(
 def read_frame(project: Project, machine: str | None) -> "pd.DataFrame":
     runs, _ = read_runs(project.results_dir)
     if not runs:
-        raise InputError(f"{project.results_dir}: no results; run allocbench nightly first")
+        raise NoResults(f"{project.results_dir}: no results; run allocbench nightly first")
     machines = sorted({run.machine for run in runs})
     if machine is not None and machine not in machines:
         raise InputError(f"no results for machine {machine!r}; {suggest(machine, machines)}")

@@ -13,6 +13,7 @@ from harness.workflows.answer import Answer, Place, Record, check_report
 from harness.workflows.bench import Progress, quiet
 from harness.workflows.history import History, steps_in
 from harness.workflows.history import document as wording
+from harness.workflows.history.bisects import Bisects
 from harness.workflows.history.frame import to_frame
 from harness.workflows.history.project import Project
 from harness.workflows.history.steps import Step
@@ -33,6 +34,7 @@ class NightlyRun(Answer):
     regressions: Sequence[Step]
     """Those that no earlier run has reported."""
     has_values: bool
+    history: History | None = None
 
     _STEM = "nightly"
 
@@ -60,7 +62,10 @@ class NightlyRun(Answer):
         findings = [Sentence(tally)]
         if medium is not Medium.TERMINAL:  # which shows standard error too
             findings += [Sentence(problem) for problem in self.problems]
-        return Document("nightly run", findings, titled({"New regressions": table}))
+        parts = titled({"New regressions": table})
+        if medium is Medium.PAGE and (past := self.history):
+            parts += wording.curves(past.frame, past.steps, Bisects(past.project))
+        return Document("nightly run", findings, parts)
 
 
 def nightly(
@@ -109,9 +114,9 @@ def tonight(
                 raise Interrupted(message) from None
             frame = to_frame(project, night.runs())
             steps = steps_in(project, frame)
+            history = History(frame, steps, project)
+            doing(f"report: {history.report(report or night.scratch / 'report')}")
             if len(frame):
-                page = History(frame, steps).report(report or night.scratch / "report")
-                doing(f"report: {page}")
                 log = night.scratch / "logs" / "publish.log"
                 try:
                     doing(f"asv's site: {asv_runs.publish(project, log)}")
@@ -120,5 +125,5 @@ def tonight(
                     problems.append(f"asv could not publish its site: {error}; see {log}")
             regressions = night.unreported(steps)
         has_values = bool(((frame["machine"] == night.machine) & (frame["status"] == "ok")).any())
-        yield NightlyRun(pending, problems, regressions, has_values)
+        yield NightlyRun(pending, problems, regressions, has_values, history)
         night.mark_reported(steps)

@@ -1,7 +1,6 @@
 """The asv suite of a user's repository: today's baseline and traces, and each commit's code."""
 
 import functools
-import hashlib
 import os
 from contextlib import ExitStack
 from dataclasses import replace
@@ -23,6 +22,7 @@ from harness.workflows.check import baseline as baselines
 from harness.workflows.check.selection import load_listed
 from harness.workflows.commits.programs import stand_in
 from harness.workflows.commits.site import BuiltTree, Origin, StaleLibrary
+from harness.workflows.history.workloads import program_version, workloads_of
 from harness.workflows.nightly import devices
 
 TIMEOUT_VARIABLE = "ALLOCBENCH_TIMEOUT"
@@ -44,27 +44,16 @@ class Tracked(NamedTuple):
 
 
 def tracked(baseline: baselines.Baseline, device: str | None) -> list[Tracked]:
-    groups: dict[tuple[str, Conditions, bool], list[str]] = {}
-    for cell, entry in baseline.entries.items():
-        if entry.outcome == "ok":
-            # The machine's label names a device that serves every row, so the benchmarks do not.
-            conditions = replace(cell.conditions, device="sim") if device else cell.conditions
-            specs = groups.setdefault((cell.trace, conditions, entry.exact), [])
-            if cell.allocator not in specs:
-                specs.append(cell.allocator)
     found = []
-    for (name, conditions, exact), specs in groups.items():
+    for workload, specs in workloads_of(baseline, on_one_device=bool(device)).items():
+        name, conditions, exact = workload
         program = name if is_run(name) else None
         trace = stand_in(name) if program else load_listed(name, baseline.root)
-        # A program's series goes on whatever it comes to allocate.
-        version = hashlib.sha256(os.fsencode(name)).hexdigest()[:16] if program else digest(trace)
-        name += "".join(f"_{key}_{value}" for key, value in conditions.defining.items())
-        if not exact:
-            name += "_measured"
+        version = program_version(name) if program else digest(trace)
         if device:
             conditions = replace(conditions, device=device)
         prepared = conditions.prepare(trace)
-        found.append(Tracked(name, version, specs, prepared, conditions, exact, program))
+        found.append(Tracked(workload.name, version, specs, prepared, conditions, exact, program))
     return found
 
 

@@ -1,0 +1,90 @@
+// The drawing of the bytes alive at each step, with a colour and a hatching for each backend.
+
+import { byteAxis, countAxis } from "viewer/axes.js";
+import { element } from "viewer/dom.js";
+import { noQuads } from "viewer/drawing/boxes.js";
+import { count, size } from "viewer/format.js";
+import { colour } from "viewer/theme.js";
+
+const HATCHES = [
+  ["/", 135],
+  ["\\", 45],
+  ["-", 0],
+  ["|", 90],
+];
+const AREAS = 7;
+const LABEL_LETTERS = 9;
+
+/** The host is plain. */
+export function backendsOf(chart) {
+  const named = [...new Set(chart.backends)].filter((backend) => backend !== null);
+  const looks = named.map((backend, index) => {
+    const [hatch, degrees] = HATCHES[index % HATCHES.length];
+    return { backend, name: backend, tint: `area-${index % AREAS}`, hatch, degrees };
+  });
+  const host = { backend: null, name: "host", tint: "heap-live" };
+  return chart.backends.includes(null) ? [host, ...looks] : looks;
+}
+
+export function keyEntry({ name, tint, hatch, degrees }) {
+  const paint = `var(--${tint})`;
+  const stripes = `repeating-linear-gradient(${degrees}deg, ${paint} 0 3px, var(--paper) 3px 4px)`;
+  const style = `background: ${hatch ? stripes : paint}`;
+  return element("span", {}, element("i", { class: "swatch", style }), name);
+}
+
+/** Axes whose labels are equally wide, so that one plot's steps lie over another's. */
+export function axes({ range, narrow }, top, title) {
+  const y = { ...byteAxis(top), title };
+  y.ticks = y.ticks.map(([tick, text]) => {
+    const padding = "\u2007".repeat(Math.max(LABEL_LETTERS - text.length, 0));
+    return [tick, tick ? padding + text : text];
+  });
+  return { x: { ...countAxis(range, "step", narrow), grid: false }, y };
+}
+
+export function cursor(step, top) {
+  const data = { x0: [step], x1: [step], y0: [0], y1: [top] };
+  return { name: "step", glyph: "segment", data, style: { line_color: colour("ink") } };
+}
+
+/** Where steps outnumber pixels, a bar is the highest of `stride` of them. */
+export function highest(alive, [from, to], width) {
+  const [first, end] = [Math.max(Math.round(from), 0), Math.min(Math.round(to) + 1, alive.length)];
+  const stride = Math.ceil((end - first) / (width / 2));
+  const bars = [];
+  for (let start = first; start < end; start += stride) {
+    const stop = Math.min(start + stride, end);
+    let step = start;
+    for (let n = start; n < stop; n++) if (alive[n] > alive[step]) step = n;
+    bars.push({ start, stop, step });
+  }
+  return { bars, stride };
+}
+
+export function pressure(chart, backends, bars, picked, frame) {
+  const alive = chart.alive_bytes;
+  const top = 1.08 * Math.max(1, ...bars.map(({ step }) => alive[step]));
+  const marks = backends.map(({ backend, name, tint, hatch }, index) => {
+    const own = bars.filter(({ step }) => chart.backends[step] === backend);
+    const data = noQuads();
+    for (const { start, stop, step } of own) {
+      data.left.push(start - 0.5);
+      data.right.push(stop - 0.5);
+      data.bottom.push(0);
+      data.top.push(alive[step]);
+    }
+    const hatching = hatch && {
+      hatch_pattern: hatch,
+      hatch_color: colour("paper"),
+      hatch_scale: 7,
+    };
+    const style = { fill_color: colour(tint), line_color: null, ...hatching };
+    const tip = (n) => {
+      const { step } = own[n];
+      return [chart.names[step], `step ${count(step)} on ${name}: ${size(alive[step])} alive`];
+    };
+    return { name: `backend ${index}`, glyph: "quad", data, style, tip };
+  });
+  return { ...axes(frame, top, "alive"), marks: [...marks, cursor(picked, top)] };
+}

@@ -1,0 +1,32 @@
+// What one commit did to one series, with the command that bisects it.
+
+import { copyable } from "viewer/copy.js";
+import { element } from "viewer/dom.js";
+import { badge } from "viewer/history/list.js";
+import { KINDS, short, valueAt, written } from "viewer/history/series.js";
+
+function reading(series, position, mark) {
+  const value = valueAt(series, position);
+  if (value !== null) return written(value, series.panel.unit);
+  return mark ? "It failed here, so it has no value." : "It was not measured here.";
+}
+
+function marked(mark) {
+  const { command, remark } = mark.bisect;
+  const what = [mark.change && KINDS[mark.kind].name, mark.detail].filter(Boolean).join(": ");
+  return [
+    Boolean(mark.change) && element("p", {}, badge(mark), " ", what),
+    Boolean(command) && copyable(command),
+    element("p", { class: "note" }, command && "Run it at the top of the project. ", remark),
+  ];
+}
+
+export function describe(commit, series, position) {
+  const mark = series.marks.find((each) => each.position === position);
+  const restart = series.restarts.includes(position) && " The trace changed at this commit.";
+  return [
+    element("p", {}, element("code", { title: commit.hash }, short(commit)), " ", commit.subject),
+    element("p", {}, element("b", {}, reading(series, position, mark)), restart),
+    ...(mark ? marked(mark) : []),
+  ];
+}
