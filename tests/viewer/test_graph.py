@@ -23,10 +23,7 @@ def chain(tmp_path_factory):
         for n in range(STEPS + 1)
     }
     tensors[f"t{STEPS}"]["device"] = "tiny cpu"
-    ops = [
-        {"name": f"op{n}", "inputs": [f"t{n}"], "outputs": [f"t{n + 1}"], "type": "add"}
-        for n in range(STEPS)
-    ]
+    ops = [{"name": f"op{n}", "inputs": [f"t{n}"], "outputs": [f"t{n + 1}"]} for n in range(STEPS)]
     ops[PEAK] |= {"name": HOSTILE, "backend": "npu", "workspace": 500}
     model = {"tensors": tensors, "inputs": ["t0"], "outputs": [f"t{STEPS}"], "ops": ops}
     (folder / "g.json").write_text(json.dumps(model))

@@ -1,5 +1,7 @@
 """A heap as boxes, offset against time."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
@@ -27,11 +29,12 @@ def draw(chart: HeapChart) -> Figure:
 def boxes(layer: HeapLayer, scale: int, shift: float = 0) -> PolyCollection:
     x0, x1 = layer.start_event + shift, layer.end_event + shift
     y0, y1 = layer.offset_bytes / scale, (layer.offset_bytes + layer.height_bytes) / scale
-    corners = np.stack([np.stack([x0, x1, x1, x0], 1), np.stack([y0, y0, y1, y1], 1)], 2)
+    # As one array, which matplotlib takes many times faster than the list that its types ask for.
+    corners: Any = np.stack([np.stack([x0, x1, x1, x0], 1), np.stack([y0, y0, y1, y1], 1)], 2)
     # An outline would swallow a shape that is not much larger than it.
     roomy = (y1 - y0 > y1.max(initial=0) / 120) & (x1 - x0 > x1.max(initial=0) / 300)
     edge = np.where(roomy, 0.4, 0).tolist() or [0]
     colour = SPLIT_COLOURS[layer.part]
-    shapes = PolyCollection(list(corners), facecolors=colour, edgecolors="white", linewidths=edge)
+    shapes = PolyCollection(corners, facecolors=colour, edgecolors="white", linewidths=edge)
     shapes.set_rasterized(True)
     return shapes

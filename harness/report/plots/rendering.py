@@ -44,8 +44,10 @@ def draw(chart: Chart) -> Figure:
 
 def _harmless(value: Any) -> Any:
     """A chart, or a part of one, with control characters spelt out. SVG cannot hold them."""
+    if value is None or isinstance(value, int | float):
+        return value
     if isinstance(value, str):
-        return "\n".join(map(printable, value.split("\n")))
+        return value if value.isprintable() else "\n".join(map(printable, value.split("\n")))
     if isinstance(value, tuple):
         return tuple(map(_harmless, value))
     if is_dataclass(value) and not isinstance(value, type):

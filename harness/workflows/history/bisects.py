@@ -60,8 +60,8 @@ class Bisects:
         noisy = step.metric == RESIDENT or metric == SECONDS
         seeking = growth_of(metric, self._rules.tolerances.get(metric) if noisy else None)
         if step.commits_between:
-            unmeasured = text.plural(step.commits_between, "commit")
-            remark = f"The {unmeasured} before it had no value, and may be the cause. {remark}"
+            unmeasured = text.plural(step.commits_between, "unmeasured commit")
+            remark = f"It searches {unmeasured} too. {remark}"
         return Bisect(command(good, step.commit, row, self._rules, seeking), remark.strip())
 
     def failure(

@@ -19,7 +19,7 @@ function layerMarks(layer, { exact, merged, rows }) {
     return [`${layer.label}: ${size(layer.height_bytes[row])}`, `drawn from event ${events}`];
   };
   const outlined = { fill_color, line_color: colour("paper"), line_width: 0.5 };
-  const plain = { fill_color, line_color: null };
+  const plain = { fill_color, line_color: fill_color, line_width: 0.5 };
   return [
     { name: `${layer.part} merged`, glyph: "quad", data: merged, style: plain },
     // The layers lie over each other, and only the last one is what the pointer is on.

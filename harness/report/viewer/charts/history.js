@@ -18,7 +18,7 @@ function key(series, others) {
   const line = (style, name) => element("span", {}, swatch({ ...style, symbol: null }), name);
   const kinds = Object.keys(KINDS).filter((kind) => series.marks.some((m) => m.kind === kind));
   return [
-    line({ tint: "accent", dashes: "" }, series.series.name || series.name),
+    line({ tint: "ink", dashes: "" }, series.series.name || series.name),
     ...others.map((other) => line(look(other.series.index), other.series.name)),
     ...kinds.map((kind) => signed(KINDS[kind])),
     signed({ sign: "\u25cb", name: "not measured", tint: "muted" }),
@@ -42,8 +42,8 @@ class Browser {
     ];
     const toggle = () => view.set({ others: view.text("others") ? null : 1 });
     this.others = button("Other policies", toggle);
-    this.plot.controls.prepend(...this.steps, this.others);
-    side.append(this.key, this.details);
+    const controls = element("div", { class: "controls" }, this.steps, this.others);
+    side.append(this.key, controls, this.details);
     view.watch(["find", "only", "series"], () => this.list.show());
     view.watch(["find", "only", "series", "commit", "others"], () => this.show());
     this.list.show();

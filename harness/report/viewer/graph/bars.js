@@ -65,12 +65,14 @@ export function highest(alive, [from, to], width) {
 export function pressure(chart, backends, bars, picked, frame) {
   const alive = chart.alive_bytes;
   const top = 1.08 * Math.max(1, ...bars.map(({ step }) => alive[step]));
+  // Narrow bars overlap a little, or the paper would show between them.
+  const seam = (0.8 * (frame.range[1] - frame.range[0])) / frame.width;
   const marks = backends.map(({ backend, name, tint, hatch }, index) => {
     const own = bars.filter(({ step }) => chart.backends[step] === backend);
     const data = noQuads();
     for (const { start, stop, step } of own) {
       data.left.push(start - 0.5);
-      data.right.push(stop - 0.5);
+      data.right.push(stop - 0.5 + seam);
       data.bottom.push(0);
       data.top.push(alive[step]);
     }

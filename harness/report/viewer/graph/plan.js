@@ -98,7 +98,7 @@ export class PlanView {
       return { name, glyph: "quad", data, style, tip };
     };
     const marks = [
-      quads("merged", merged, "area-5", null, 0),
+      quads("merged", merged, "area-5", colour("area-5"), 0.5),
       quads("tensors", exact, "area-5", colour("paper"), 0.7, (n) => this.#facts(rows[n])),
       quads("picked", picked, "area-1", colour("ink"), 2),
       cursor(this.steps.picked(), top),

@@ -11,12 +11,19 @@ function reading(series, position, mark) {
   return mark ? "It failed here, so it has no value." : "It was not measured here.";
 }
 
+/** A browser would otherwise break the line inside an option, after its dashes. */
+function words(command) {
+  return command.split(/( )/).map((word) => (word === " " ? word : element("span", {}, word)));
+}
+
 function marked(mark) {
   const { command, remark } = mark.bisect;
-  const what = [mark.change && KINDS[mark.kind].name, mark.detail].filter(Boolean).join(": ");
+  const what = [mark.kind !== "failure" && KINDS[mark.kind].name, mark.detail]
+    .filter(Boolean)
+    .join(": ");
   return [
     Boolean(mark.change) && element("p", {}, badge(mark), " ", what),
-    Boolean(command) && copyable(command),
+    Boolean(command) && copyable(words(command)),
     element("p", { class: "note" }, command && "Run it at the top of the project. ", remark),
   ];
 }

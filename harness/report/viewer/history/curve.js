@@ -56,6 +56,7 @@ function labels(series, wishes, [from, to], width, height) {
     x,
     y: x.map(height),
     text: x.map(words),
+    x_offset: x.map((at) => (late(at) ? -7 : 7)),
     text_align: x.map((at) => (late(at) ? "right" : "left")),
   };
   return { name: "sizes", glyph: "text", data, style: { ...lettering(), y_offset: -9 } };
@@ -89,7 +90,7 @@ export function curve({ commits, series, others, picked }, { range, width }) {
   const y = valueAxis(unit, bottom - 0.08 * span, top + 0.36 * span);
   y.ticks = y.ticks.filter(([tick]) => tick <= top + 0.1 * span && (tick >= 0 || bottom < 0));
   const cursor = { x0: [picked], x1: [picked], y0: [y.range[0]], y1: [y.range[1]] };
-  const dot = { size: 5, color: colour("accent") };
+  const dot = { size: 5, color: colour("ink") };
   const ring = { size: 7, fill_color: null, line_color: colour("muted") };
   const marks = [
     {
@@ -104,7 +105,7 @@ export function curve({ commits, series, others, picked }, { range, width }) {
       data: path(line),
       style: stroke(look(line.series.index), 1.3),
     })),
-    { name: "curve", glyph: "line", data: path(series), style: stroke({ tint: "accent" }, 2.4) },
+    { name: "curve", glyph: "line", data: path(series), style: stroke({ tint: "ink" }, 2.4) },
     points("values", series.positions, height, dot, tip),
     points(
       "unmeasured",
