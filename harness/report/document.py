@@ -85,6 +85,8 @@ class Picture(NamedTuple):
     caption: str = ""
     file: str | None = None
     """The name of a PNG to write beside the page."""
+    still: bool = True
+    """Whether it is worth the time to draw it for a page whose scripts do not run."""
 
 
 class Gallery(NamedTuple):

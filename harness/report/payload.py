@@ -34,7 +34,7 @@ def payload(charts: Sequence[Chart]) -> str:
 def _plain(value: Any, columns: bytearray) -> Any:
     if isinstance(value, str):
         return "\n".join(map(printable, value.split("\n")))
-    if isinstance(value, np.ndarray) and value.dtype.kind in "iub":
+    if isinstance(value, np.ndarray) and _is_whole(value):
         return _column(value.astype(np.int64), columns)
     if isinstance(value, np.ndarray | np.generic):
         return _plain(value.tolist(), columns)
@@ -43,10 +43,16 @@ def _plain(value: Any, columns: bytearray) -> Any:
     if isinstance(value, Mapping):
         return {_plain(key, columns): _plain(each, columns) for key, each in value.items()}
     if isinstance(value, Sequence):
-        if all(isinstance(each, str) and each.isprintable() for each in value):
+        if set(map(type, value)) == {str} and "".join(value).isprintable():
             return list(value)
         return [_plain(each, columns) for each in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _is_whole(values: NDArray[Any]) -> bool:
+    if values.dtype.kind != "f":
+        return values.dtype.kind in "iub"
+    return bool(((np.abs(values) < 2**53) & (values == np.floor(values))).all())
 
 
 def _column(values: NDArray[np.int64], columns: bytearray) -> dict[str, Any]:

@@ -110,6 +110,8 @@ class ReplayTable:
     """An index into the scene's programs."""
     outcome: str
     message: str
+    shares_bytes: bool
+    """Whether tenants may overlap: by in-place overwrites, or by a fault."""
     stop_event: int | None
     peak_event: int | None
     peak_bytes: int | None

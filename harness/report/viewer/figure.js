@@ -87,12 +87,18 @@ export class Figure {
     this.update(drawing);
   }
 
-  #add({ name, glyph, data, style: { line_dash, ...style } = {} }) {
+  #add({ name, glyph, data, style: { line_dash, level = "glyph", ...style } = {} }) {
     const fields = Object.fromEntries(Object.keys(data).map((field) => [field, { field }]));
     const source = new Bokeh.ColumnDataSource({ data });
     const renderer = this.model[glyph]({ ...style, ...fields, source });
     if (line_dash) renderer.glyph.line_dash = line_dash; // above, an array would become a column
-    renderer.setv({ name, selection_glyph: null, nonselection_glyph: null, hover_glyph: null });
+    renderer.setv({
+      name,
+      level,
+      selection_glyph: null,
+      nonselection_glyph: null,
+      hover_glyph: null,
+    });
     return renderer;
   }
 

@@ -11,14 +11,13 @@ export async function inflate(holder) {
 
 function readColumn(bytes, { at, length, width, least, rising }) {
   const values = new Float64Array(length);
-  for (let plane = width - 1; plane >= 0; plane--) {
-    const first = at + plane * length;
-    for (let row = 0; row < length; row++) values[row] = values[row] * 256 + bytes[first + row];
-  }
   let base = least;
   for (let row = 0; row < length; row++) {
-    values[row] += base;
-    if (rising) base = values[row];
+    let value = 0;
+    for (let plane = width - 1; plane >= 0; plane--)
+      value = value * 256 + bytes[at + plane * length + row];
+    values[row] = base + value;
+    if (rising) base += value;
   }
   return values;
 }

@@ -19,6 +19,8 @@ from harness.workflows.explain.study import Study
 from harness.workflows.scenes import Subject, explorer_of
 from harness.workflows.status import Status
 
+_MOST_DRAWN_STILL = 10_000
+
 
 @dataclass(frozen=True, repr=False)
 class Explanation(Answer):
@@ -98,9 +100,10 @@ class Explanation(Answer):
             return
         heap = Heap(self.row)
         marks = sorted({f.figures["event"] for f in self.findings if "event" in f.figures})
+        chart, still = charts.heap_over_time(heap, marks), len(heap.trace) <= _MOST_DRAWN_STILL
         yield Section(
             "The heap over time",
-            [Picture(charts.heap_over_time(heap, marks), "Offset against time")],
+            [Picture(chart, "Offset against time", still=still)],
             note="Blocks are stacked where there is room; offsets within a block are real. "
             "Dashed lines mark the moments described above.",
         )

@@ -74,7 +74,8 @@ def _ids(ids: NDArray[Any]) -> Ints | list[str]:
         and -_MOST_EXACT < ids.min(initial=0) <= ids.max(initial=0) < _MOST_EXACT
     ):
         return ids
-    return list(map(str, ids.tolist()))
+    texts: list[str] = ids.tolist() if ids.dtype.kind == "T" else list(map(str, ids.tolist()))
+    return texts
 
 
 def _call_stacks(stacks: Sequence[Stack]) -> CallStacks:
@@ -96,12 +97,13 @@ def _extent(image: Image | None) -> tuple[int, int, str] | None:
 def replay_table(
     row: Result, policy: SeriesName, program: int, rows: Ints, moments: Ints | None
 ) -> ReplayTable:
-    log, curve = row.detail.log, row.detail.curve
+    trace, log, curve = row.detail.trace, row.detail.log, row.detail.curve
     return ReplayTable(
         policy=policy,
         program=program,
         outcome=row.outcome,
         message=row.message,
+        shares_bytes=row.outcome == "invalid" or bool(trace and trace.lifetimes.overwrites),
         stop_event=log.stop.event if log and log.stop else None,
         peak_event=log.blocks.peak_event if log else None,
         peak_bytes=log.blocks.peak_bytes if log else row.peak_reserved_bytes,

@@ -1,29 +1,69 @@
 // A replay's blocks at one moment. The terms, and the figures, are those of engine/heap.py.
 
-import { indexes, those } from "viewer/explorer/ranking.js";
+import { those } from "viewer/explorer/ranking.js";
 
+// A heap may have hundreds of thousands of blocks, so the loops here are the plain, fast kind.
+
+const tallies = new WeakMap();
+
+/** For each block: what it holds of the device, and what its tenants asked for and were granted. */
+function emptyTally(replay) {
+  const { length } = replay.lives.first;
+  if (!tallies.has(replay)) {
+    const [held, asked, granted] = [0, 1, 2].map(() => new Float64Array(length));
+    tallies.set(replay, {
+      held,
+      asked,
+      granted,
+      tenants: new Int32Array(length),
+      largest: new Int32Array(length),
+    });
+  }
+  const tally = tallies.get(replay);
+  for (const column of Object.values(tally)) column.fill(0);
+  return tally;
+}
+
+/** It holds until the next one of the same replay is made, which takes over its columns. */
 export class Heap {
   /** `liveRows` are the program's at that moment. An address range and its pages are one block. */
   constructor(replay, moment, liveRows) {
-    const { block, slack, blocks } = replay.placements;
-    const { first, last } = replay.lives;
-    const [sizes, { nbytes, range }] = [replay.program.nbytes, blocks];
-    Object.assign(this, { replay, rows: those(liveRows, (row) => block[row] >= 0) });
-    const parts = indexes(first.length, (each) => first[each] <= moment && moment < last[each]);
-    this.pages = those(parts, (each) => range[each] >= 0);
+    Object.assign(this, { replay }, emptyTally(replay));
+    this.#addBlocks(moment);
+    this.#addTenants(liveRows);
+  }
 
-    // For each block: what it holds of the device, and what its tenants asked for and were granted.
-    [this.held, this.asked, this.granted] = [0, 1, 2].map(() => new Float64Array(first.length));
-    this.tenants = new Int32Array(first.length);
-    this.largest = new Int32Array(first.length);
-    for (const part of parts) this.held[range[part] < 0 ? part : range[part]] += nbytes[part];
-    for (const row of this.rows) {
-      const own = block[row];
-      if (!this.tenants[own]++ || sizes[row] > sizes[this.largest[own]]) this.largest[own] = row;
-      this.asked[own] += sizes[row];
-      this.granted[own] += sizes[row] + slack[row];
+  #addBlocks(moment) {
+    const { held, replay } = this;
+    const [{ first, last }, { nbytes, range }] = [replay.lives, replay.placements.blocks];
+    const blocks = new Int32Array(first.length);
+    let found = 0;
+    this.pages = [];
+    for (let part = 0; part < first.length; part++) {
+      if (moment < first[part] || last[part] <= moment || !nbytes[part]) continue;
+      const block = range[part] < 0 ? part : range[part] | 0;
+      if (block !== part) this.pages.push(part);
+      if (!held[block]) blocks[found++] = block;
+      held[block] += nbytes[part];
     }
-    this.blocks = those(parts, (each) => this.held[each] > 0);
+    this.blocks = blocks.subarray(0, found);
+  }
+
+  #addTenants(liveRows) {
+    const { asked, granted, tenants, largest, replay } = this;
+    const [{ block, slack }, { nbytes }] = [replay.placements, replay.program];
+    const rows = new Int32Array(liveRows.length);
+    let found = 0;
+    for (let at = 0; at < liveRows.length; at++) {
+      const row = liveRows[at];
+      const own = block[row] | 0;
+      if (own < 0) continue;
+      rows[found++] = row;
+      if (!tenants[own]++ || nbytes[row] > nbytes[largest[own]]) largest[own] = row;
+      asked[own] += nbytes[row];
+      granted[own] += nbytes[row] + slack[row];
+    }
+    this.rows = rows.subarray(0, found);
   }
 
   unused(block) {
@@ -32,16 +72,17 @@ export class Heap {
 
   /** What the reserved bytes are doing. Pages with no tenant are cached, like idle blocks. */
   split() {
-    const parts = { live: 0, internal: 0, external: 0, cached: this.#idlePageBytes() };
-    parts.external -= parts.cached;
-    for (const block of this.blocks) {
-      parts.live += this.asked[block];
-      parts.internal += this.granted[block] - this.asked[block];
-      const paged = this.replay.placements.blocks.nbytes[block] === 0;
-      parts[this.tenants[block] || paged ? "external" : "cached"] +=
-        this.held[block] - this.granted[block];
+    const { blocks, held, asked, granted, tenants } = this;
+    const { nbytes } = this.replay.placements.blocks;
+    let [reserved, live, given, cached] = [0, 0, 0, this.#idlePageBytes()];
+    for (let at = 0; at < blocks.length; at++) {
+      const block = blocks[at];
+      reserved += held[block];
+      live += asked[block];
+      given += granted[block];
+      if (!tenants[block]) cached += nbytes[block];
     }
-    return parts;
+    return { live, internal: given - live, external: reserved - cached - given, cached };
   }
 
   #idlePageBytes() {
@@ -70,17 +111,19 @@ export class Heap {
   extents(block) {
     const { nbytes, range, start } = this.replay.placements.blocks;
     if (nbytes[block]) return [[0, nbytes[block]]];
-    const own = those(this.pages, (page) => range[page] === block);
-    return Array.from(own, (page) => [start[page], start[page] + nbytes[page]]);
+    const own = this.pages.filter((page) => range[page] === block);
+    return own.map((page) => [start[page], start[page] + nbytes[page]]);
   }
 
   /** The bytes that each site's allocations keep from use, as a block's largest tenant. */
   pinnedBySite() {
     const { site, siteCount } = this.replay.program;
+    const { blocks, held, asked, tenants, largest } = this;
     const [bytes, { nbytes }] = [new Float64Array(siteCount), this.replay.placements.blocks];
-    for (const block of this.blocks) {
-      if (this.tenants[block] && nbytes[block] && this.unused(block) > 0) {
-        bytes[site[this.largest[block]]] += this.unused(block);
+    for (let at = 0; at < blocks.length; at++) {
+      const block = blocks[at];
+      if (tenants[block] && nbytes[block] && held[block] > asked[block]) {
+        bytes[site[largest[block]]] += held[block] - asked[block];
       }
     }
     return bytes;
@@ -88,26 +131,36 @@ export class Heap {
 
   /** The longest run of held bytes that no placement occupies. */
   longestHole() {
-    const { block, offset, blocks } = this.replay.placements;
-    // Blocks are laid end to end, a byte apart, so that one sweep serves them all.
-    const base = new Float64Array(this.held.length).fill(-1);
+    const { block, offset, slack, blocks } = this.replay.placements;
+    const { rows, held, granted, tenants } = this;
+    const [sizes, { nbytes }] = [this.replay.program.nbytes, blocks];
+    let longest = 0;
+    for (let at = 0; at < this.blocks.length; at++) {
+      if (!tenants[this.blocks[at]]) longest = Math.max(longest, nbytes[this.blocks[at]]);
+    }
+    // The blocks that could have a longer one are laid end to end, so that one sweep serves all.
+    const roomy = those(
+      this.blocks,
+      (each) =>
+        held[each] - granted[each] > longest ||
+        (tenants[each] > 1 && this.replay.table.shares_bytes),
+    );
+    const base = new Float64Array(roomy.length && held.length).fill(-1);
     const [opens, closes] = [[], []];
-    let [longest, top] = [0, 0];
-    for (const each of this.blocks) {
-      if (!this.tenants[each] && blocks.nbytes[each]) longest = Math.max(longest, this.held[each]);
-      else if (this.tenants[each] !== 1 || this.granted[each] < this.held[each]) {
-        base[each] = top;
-        for (const [start, end] of this.extents(each)) {
-          opens.push(base[each] + start);
-          closes.push(base[each] + end);
-          top = Math.max(top, base[each] + end + 1);
-        }
+    let top = 0;
+    for (const each of roomy) {
+      base[each] = top;
+      for (const [start, end] of this.extents(each)) {
+        opens.push(base[each] + start);
+        closes.push(base[each] + end);
+        top = Math.max(top, base[each] + end + 1);
       }
     }
-    for (const row of this.rows) {
+    for (let at = 0; roomy.length && at < rows.length; at++) {
+      const row = rows[at];
       if (base[block[row]] < 0) continue;
       closes.push(base[block[row]] + offset[row]);
-      opens.push(base[block[row]] + offset[row] + this.grantOf(row));
+      opens.push(base[block[row]] + offset[row] + sizes[row] + slack[row]);
     }
     return Math.max(
       longest,

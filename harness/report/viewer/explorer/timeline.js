@@ -244,6 +244,8 @@ export class Timeline {
 
   #cursor(top) {
     const { event, picked, program } = this.scene;
+    // On a layer of their own, so that the rest need not be painted again when they move.
+    const above = (tint, width) => ({ ...stroke({ tint }, width), level: "overlay" });
     const x =
       picked === null
         ? []
@@ -253,9 +255,9 @@ export class Timeline {
         name: "lifetime",
         glyph: "line",
         data: { x, y: x.map(() => top * 0.93) },
-        style: stroke({ tint: "accent" }, 4),
+        style: above("accent", 4),
       },
-      rules("moment", [event + 0.5], top, stroke({ tint: "ink" }, 2)),
+      rules("moment", [event + 0.5], top, above("ink", 2)),
     ];
   }
 }

@@ -1,0 +1,278 @@
+"""The page of `explain`, against the command's JSON."""
+
+import pickle
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from allocators.lifetimes import Form
+from allocbench import Trace, explain
+from harness.report.text import size
+from harness.traces.builder import TraceBuilder
+from harness.traces.stacks import Frame
+from harness.workflows.scenes import thinning
+from tests import policies
+from tests.support import DATA, events
+from tests.viewer.support import HOSTILE, fits, pixel, plotted, rows, shown_range
+from tests.workflows.test_explain_program import failing
+
+
+def reported(folder, *arguments, **options):
+    answer = explain(*arguments, **options)
+    return answer.report(folder), answer.to_dict()
+
+
+@pytest.fixture(scope="module")
+def leak(tmp_path_factory):
+    return reported(tmp_path_factory.mktemp("leak"), "train_with_leak", "torch-caching")
+
+
+def event_box(page):
+    return page.get_by_label("Event", exact=True)
+
+
+def timeline(page):
+    return page.locator(".explorer .plot")
+
+
+def split_of(row):
+    words = {
+        "live": "live",
+        "internal": "granted beyond the requests",
+        "external": "in holes",
+        "cached": "idle",
+    }
+    parts = {what: row[f"{part}_bytes"] for part, what in words.items()}
+    return ", ".join(f"{size(nbytes)} {what}" for what, nbytes in parts.items() if nbytes)
+
+
+def test_the_verdict_leads_and_the_curves_reach_the_peaks(visit, leak):
+    file, found = leak
+    (row,), (leaking,) = found["rows"], found["leaks"]
+
+    page = visit(file)
+
+    expect(page.locator("main > p").first).to_contain_text(size(leaking["bytes_per_step"]))
+    marks = plotted(timeline(page))
+    assert max(marks["other live memory"]["y2"]) == row["peak_live_bytes"]
+    assert max(marks["reserved by torch-caching"]["y"]) == row["peak_reserved_bytes"]
+    assert len(marks["step begins"]["x"]) == found["steps"]["count"]
+    band = marks[leaking["site"]]
+    heights = sorted({top - bottom for bottom, top in zip(band["y1"], band["y2"], strict=True)})
+    assert heights[:3] == [0, leaking["bytes_per_step"], 2 * leaking["bytes_per_step"]]
+
+    page.get_by_role("button", name="Live peak", exact=True).click()
+    page.locator(".sites").get_by_role("button", name="Show more").click()
+    shown = [(name, live, count) for name, live, _, count in rows(page.locator(".sites"))]
+    sites = found["live_by_site"]
+    expected = [(each["site"], size(each["bytes"]), str(each["allocations"])) for each in sites]
+    assert len(shown) > 5
+    assert sorted(shown) == sorted(expected)
+    expect(page.locator(".flame .frame").first).to_contain_text(size(row["peak_live_bytes"]))
+    frame = page.locator(f'.frame[title*="{sites[0]["site"]}"]')
+    expect(frame).to_contain_text(size(sites[0]["bytes"]))
+    frame.click()
+    expect(page.locator(".allocations h3")).to_contain_text(
+        f"{sites[0]['allocations']} allocations, {size(sites[0]['bytes'])}"
+    )
+    expect(page.locator('.frame[title*="site-packages"]')).to_have_count(0)
+    page.get_by_role("button", name="Library frames").click()
+    expect(page.locator('.frame[title*="site-packages"]').first).to_be_attached()
+
+
+def test_a_finding_goes_to_its_moment_and_the_address_keeps_the_view(visit, leak):
+    file, found = leak
+    split = found["findings"][0]
+    page = visit(file)
+
+    page.get_by_text(split["sentence"]).click(position={"x": 5, "y": 5})
+
+    expect(event_box(page)).to_have_value(str(split["event"]))
+    expect(event_box(page)).to_be_in_viewport()
+    expect(page.locator(".heap .summary")).to_contain_text(split_of(found["rows"][0]))
+
+    start, end = (pixel(timeline(page), x, 1e6) for x in (100, 300))
+    page.mouse.move(*start)
+    page.mouse.down()
+    page.mouse.move(*end, steps=3)
+    page.mouse.up()
+    expect(page).to_have_url(re.compile("from="))
+    assert shown_range(timeline(page)) == pytest.approx([100, 300], abs=1)
+    page.mouse.click(*pixel(timeline(page), 250.5, 1e6))
+    expect(event_box(page)).to_have_value("250")
+    expect(page.locator(".allocations h3")).to_contain_text(found["leaks"][0]["site"])
+    page.locator(".allocations tbody button").first.click()
+    expect(page).to_have_url(re.compile("pick="))
+
+    again = visit(file, page.url.partition("#")[2], width=390, color_scheme="dark")
+    expect(event_box(again)).to_have_value("250")
+    assert shown_range(timeline(again)) == shown_range(timeline(page))
+    assert again.locator(".details").inner_text() == page.locator(".details").inner_text()
+    assert fits(again)
+
+
+def test_it_works_by_keyboard_alone_whatever_the_address_says(visit, leak):
+    nonsense = "at=x&from=9e9&to=-1&pick=-1&only=site--1&order=7&rows=1e9&scene=4&frames=1"
+    page = visit(leak[0], nonsense)
+
+    def tab_to(selector):
+        for _ in range(60):
+            page.keyboard.press("Tab")
+            if page.locator(f"{selector}:focus").count():
+                return
+        pytest.fail(f"Tab never reaches {selector}")
+
+    tab_to(".explorer .plot [role=group]")
+    for key in ("Home", "Shift+ArrowRight", "ArrowRight", "+"):
+        page.keyboard.press(key)
+    expect(event_box(page)).to_have_value("9")
+    assert shown_range(timeline(page)) == [0, leak[1]["rows"][0]["events"] / 2]
+    tab_to(".allocations tbody button")
+    name = page.locator(":focus").inner_text()
+    page.keyboard.press("Enter")
+    expect(page.locator(".details")).to_be_focused()
+    expect(page.locator(".details h3")).to_have_text(f"Allocation {name}")
+    page.keyboard.press("Escape")
+    expect(page.locator(".details")).to_be_hidden()
+    expect(page.locator(":focus")).to_have_text(name)
+
+
+def test_with_scripts_off_it_has_the_verdict_the_tables_and_a_picture(visit, leak):
+    file, found = leak
+
+    page = visit(file, width=390, java_script_enabled=False)
+
+    expect(page.locator(".finding")).to_contain_text(found["leaks"][0]["site"])
+    expect(page.locator("tbody tr").first).to_contain_text(size(found["live_by_site"][0]["bytes"]))
+    expect(page.get_by_alt_text("Reserved and live bytes over time")).to_be_visible()
+
+
+def test_a_search_and_a_click_give_an_allocation_whose_names_stay_text(visit, tmp_path):
+    builder = TraceBuilder()
+    stack = Frame(f"{HOSTILE}.py", 7, HOSTILE), Frame("main.py", 2, "run")
+    builder.alloc("first", 1000, stack=stack[1:])
+    builder.alloc(HOSTILE, 3000, Form(stream=5), label=HOSTILE, stack=stack)
+    builder.free("first")
+    builder.trim()
+    builder.free(HOSTILE)
+    builder.alloc("last", 9000, stack=(Frame("other.py", 4, "Finish"),))
+    page = visit(reported(tmp_path, builder.build(HOSTILE), "naive")[0])
+    search = page.get_by_label("Search")
+
+    assert plotted(timeline(page))["trim"]["x"] == [3.5]
+    for typed, ids in {
+        "main.py": [HOSTILE, "first"],
+        "finish": ["last"],
+        "FIRST": ["first"],
+        "nowhere": [],
+        "<img": [HOSTILE],
+    }.items():
+        search.fill(typed)
+        assert [row[0] for row in rows(page.locator(".allocations"))] == ids
+    page.locator(".allocations tbody button").click()
+
+    expect(event_box(page)).to_have_value("1")
+    expect(page.locator(".details dd")).to_have_text(
+        [
+            "2.93 KiB (3,000 bytes)",
+            "from event 1 until event 4: 3 events",
+            "stream 5",
+            HOSTILE,
+            "block 1 at offset 0",
+        ]
+    )
+    expect(page.locator(".details li")).to_have_text(list(map(str, stack)))
+    expect(page.locator("main img, main b:text('&')")).to_have_count(0)
+
+
+def test_a_recorded_failure_shows_the_holes_and_what_pins_them(visit, tmp_path):
+    file, found = reported(tmp_path, failing(800, 200))
+    unused = found["oom"][0]["unused"]
+    (pin,) = unused["pinned_by"]
+
+    page = visit(file)
+
+    expect(page.locator(".said")).to_contain_text("the next request, for 800 MiB, failed")
+    assert plotted(timeline(page))["failure"]["x"] == [unused["event"] + 0.5]
+    expect(page.locator(".heap .summary")).to_contain_text(
+        f"{size(unused['pinned_bytes'])} in holes. The longest free run is "
+        f"{size(unused['largest_free_bytes'])}. Pinned by {pin['site']} ({size(pin['bytes'])})."
+    )
+    page.locator(".block canvas").click(position={"x": 500, "y": 10})
+    expect(page.locator(".details")).to_be_hidden()
+    page.locator(".block canvas").click(position={"x": 10, "y": 10})
+    expect(page.locator(".details li")).to_have_text([pin["site"]])
+
+
+def test_a_snapshot_with_no_history_has_its_one_moment(visit, tmp_path):
+    path = tmp_path / "s.pickle"
+    path.write_bytes(pickle.dumps({"segments": failing(800, 200)["segments"]}))
+
+    page = visit(reported(tmp_path, path)[0])
+
+    expect(timeline(page)).to_have_count(0)
+    expect(page.locator(".heap .summary")).to_contain_text("20.0 MiB live, 780 MiB in holes")
+
+
+def test_an_expandable_segment_has_the_figures_of_its_pages(visit, tmp_path):
+    spec = "torch-caching:expandable_segments=true"
+    file, found = reported(tmp_path, DATA / "torch" / "requests_0.csv.gz", spec)
+    (row,), unused = found["rows"], found["unused"]
+
+    page = visit(file, f"at={found['findings'][0]['event']}")
+
+    summary = page.locator(".heap .summary")
+    expect(summary).to_contain_text(split_of(row))
+    event_box(page).fill(str(unused["event"]))
+    event_box(page).press("Enter")
+    expect(summary).to_contain_text(f"free run is {size(unused['largest_free_bytes'])}")
+
+
+def test_a_texture_shows_its_tenants_extent(visit, tmp_path):
+    trace = events("+a 64x32, -a, +b 16x8")
+
+    page = visit(reported(tmp_path, trace, "texture-pool")[0], "at=2")
+
+    expect(page.locator(".block p")).to_contain_text(
+        "64x32 float32 image, 32.0 KiB, a tenant of 16x8"
+    )
+    picture = page.locator(".block canvas")
+    width, height = (picture.bounding_box()[side] for side in ("width", "height"))
+    for x, y in ((0.2, 0.3), (0.3, 0.2)):
+        picture.click(position={"x": x * width, "y": y * height})
+        expect(page.locator(".details")).to_be_hidden()
+    picture.click(position={"x": 0.2 * width, "y": 0.2 * height})
+    expect(page.locator(".details")).to_contain_text("16x8 float32 image")
+
+
+@pytest.mark.parametrize("spec", ["pooled", policies.Raises])
+def test_a_failed_row_opens_where_it_stopped(visit, tmp_path, spec):
+    trace = events("+a 4KiB, +b 4KiB, -a, +c 8KiB, -b")
+    file, found = reported(tmp_path, trace, spec, capacity="8KiB")
+    (row,) = found["rows"]
+
+    page = visit(file)
+
+    assert row["outcome"] in ("oom", "error")
+    expect(page.locator(".heap .fault")).to_contain_text(row["message"])
+    assert plotted(timeline(page))["failure"]["x"] == [int(event_box(page).input_value()) + 0.5]
+    page.get_by_role("button", name="End", exact=True).click()
+    expect(page.locator(".heap")).to_contain_text("had ended")
+
+
+def test_a_thinned_page_keeps_the_peak_and_says_what_it_lacks(visit, tmp_path, monkeypatch):
+    monkeypatch.setattr(thinning, "MOST_ENTRIES", 2_000)
+    sizes = [1 << 20 if n == 3_333 else 100 + n % 7 for n in range(5_000)]
+    trace = Trace.from_rows([(n, n + 2, nbytes) for n, nbytes in enumerate(sizes)])
+    file, found = reported(tmp_path, trace, "pooled")
+    (row,) = found["rows"]
+
+    page = visit(file)
+
+    expect(page.locator(".explorer")).to_contain_text(re.compile(r"has \d+ of 10,000 events"))
+    assert rows(page.locator(".allocations"))[0][:2] == ["3333", "1.00 MiB"]
+    marks = plotted(timeline(page))
+    tops = [max(mark["y2"], default=0) for mark in marks.values() if "y2" in mark]
+    assert max(tops) == row["peak_live_bytes"]
+    assert max(marks["reserved by pooled"]["y"]) == row["peak_reserved_bytes"]
