@@ -21,5 +21,5 @@ def command(
     The defaults are a representative part of the bundled corpus, and the policies naive,
     pooled, bucketed-1d and texture-2d, with recorded wherever a trace has placements.
     """
-    work = partial(comparison, traces or None, allocators or None, "curve" if report else "row")
+    work = partial(comparison, traces or None, allocators or None, "log" if report else "row")
     run(partial(work, **replay), format, report)

@@ -15,6 +15,7 @@ from harness.workflows import self_check
 from harness.workflows.answer import Place, Record
 from harness.workflows.bench import Bench, Options
 from harness.workflows.compare import Comparison, measure
+from harness.workflows.compare.page import with_trace
 
 log = logging.getLogger("allocbench")
 
@@ -60,7 +61,8 @@ def replay(
         in_process = options.get("timeout") is None
     with Bench(options, in_process=in_process) as bench:
         job, plan_file = _prepare(trace, allocator, output, bench)
-        done = SingleReplay(self_check.rows_of([job], bench.executor), bench.conditions, plan_file)
+        (row,) = self_check.rows_of([job], bench.executor)
+    done = SingleReplay([with_trace(row, job)], bench.conditions, plan_file)
     done._reported(bench.report).write_plan()
     return done.rows[0]
 

@@ -154,7 +154,9 @@ def test_a_failed_commit_keeps_its_place_in_a_history():
 def test_a_tuning_leaves_out_the_settings_that_failed():
     chart = tune.trade_off(tuned(TEXTURES, "pooled", "pooled:textures=false"))
 
-    point = SettingPoint("pooled", device_calls=2, overhead=2)
+    point = SettingPoint(
+        "pooled", 2, 2, "Reserves 1.50 KiB with 2 device calls. Recommended.", None
+    )
     assert (chart.clouds[0].points, chart.frontier) == ((point,), (point,))
     assert (chart.recommended, chart.default) == (point, None)
 

@@ -28,7 +28,7 @@ def test_the_report_is_one_offline_page_with_csv_and_markdown_beside_it(cli, wri
 
     page = Path("out/report.html").read_text()
     assert run.status == 0
-    assert re.findall(r'(?:src|href)="(.{5})', page) == ["data:"] * 7
+    assert re.findall(r'(?:src|href)="(.{5})', page) == ["data:"] * 6
     assert re.search(r'<p class="finding">Over 2 traces, ', page)
     assert len(Path("out/report.csv").read_text().splitlines()) == 1 + 10
     assert "| bucketed-1d | unsupported |" in Path("out/report.md").read_text()

@@ -181,9 +181,13 @@ def test_diff_knows_a_file_in_another_checkout():
 def test_diff_draws_both_sides_to_one_scale():
     page = diff([holding({1: 100}), holding({1: 300})], "naive").document(Medium.PAGE)
 
-    galleries = [part for part in page.walk() if isinstance(part, Gallery)]
+    (gallery,) = (part for part in page.walk() if isinstance(part, Gallery))
 
-    assert [each.chart.top_bytes for part in galleries for each in part.pictures] == [300] * 4
+    (split,) = gallery.pictures
+    assert [(bar.policy.name, bar.label) for bar in split.chart.bars] == [
+        ("before: naive", "100 B"),
+        ("after: naive", "300 B"),
+    ]
 
 
 def test_ranks_may_run_from_different_folders(tmp_path):

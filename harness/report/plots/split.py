@@ -23,8 +23,7 @@ def draw(chart: SplitChart) -> Figure:
     for place, bar in enumerate(bars):
         end = left[place], place
         axes.annotate(bar.label, end, (4, 0), textcoords="offset points", va="center", fontsize=8)
-    top = max(left.max(), chart.top_bytes)
-    axes.set(xlim=(0, top * 1.25 or 1), ylim=(len(bars) - 0.5, -0.5), xticks=[])
+    axes.set(xlim=(0, left.max() * 1.25 or 1), ylim=(len(bars) - 0.5, -0.5), xticks=[])
     axes.set_yticks(places, [bar.policy.name for bar in bars], fontsize=8)
     axes.tick_params(length=0, labelcolor=style.INK)
     axes.spines["bottom"].set_visible(False)

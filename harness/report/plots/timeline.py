@@ -18,7 +18,6 @@ def draw(chart: TimelineChart) -> Figure:
     edges, live = chart.event_edges, int(chart.live_bytes.max())
     top = max(1, live, *(int(line.reserved_bytes.max()) for line in chart.lines))
     logarithmic = 0 < 12 * live < top
-    top = max(top, chart.top_bytes)
     unit, scale = style.size_unit(live if logarithmic else top)
 
     figure = Figure(figsize=(5.6, max(2.6, 0.19 * len(chart.lines) + 0.6)))

@@ -30,8 +30,7 @@ def draw(chart: TuningChart) -> Figure:
     mean = " (geometric mean)" if chart.traces > 1 else ""
     axes.set(xscale="log", yscale="log")
     axes.set(xlabel="Device calls", ylabel=f"Peak reserved / live{mean}")
-    # The worst settings would squash the ones worth choosing between against the axis.
-    top = 1.15 * chart.overhead_of_interest**1.2
+    top = chart.top_overhead
     axes.set_ylim(top**-0.03, top)
     if above := sum(point.overhead > top for cloud in chart.clouds for point in cloud.points):
         axes.set_title(f"{above:,} more above", loc="right", color=style.MUTED, weight="normal")

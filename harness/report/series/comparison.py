@@ -1,11 +1,14 @@
 """Policies against each other."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from allocators.lifetimes import Ints
-from harness.report.series.common import SeriesName
+from harness.report.series.common import SPLIT_COLOURS, SeriesName
+
+SPLIT_PAINTS = {part: f"var(--split-{part}, {colour})" for part, colour in SPLIT_COLOURS.items()}
+"""`SPLIT_COLOURS` as CSS, which a dark page can override."""
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,6 @@ class TimelineChart:
     live_bytes: Ints
     lines: tuple[ReservedLine, ...]
     best_plan_bytes: int | None
-    top_bytes: int = 0
-    """The least that the axis reaches, so that charts side by side can share a scale."""
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,7 @@ class SplitChart:
     """What each policy's peak on one trace is made of."""
 
     bars: tuple[SplitBar, ...]
-    top_bytes: int = 0
-    """As in `TimelineChart`."""
+    paints: Mapping[str, str] = field(default_factory=SPLIT_PAINTS.copy)
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,8 @@ class PolicyCloud:
     """A point for each trace that a policy served, and their geometric mean."""
 
     policy: SeriesName
+    spec: str
+    traces: tuple[str, ...]
     calls_per_allocation: tuple[float, ...]
     overheads: tuple[float, ...]
     mean_calls_per_allocation: float
@@ -82,3 +84,5 @@ class TradeOffChart:
     """Memory against device calls, for each policy."""
 
     clouds: tuple[PolicyCloud, ...]
+    recommended: str | None
+    """The spec that the verdict names."""

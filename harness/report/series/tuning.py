@@ -6,10 +6,21 @@ from harness.report.series.common import SeriesName
 
 
 @dataclass(frozen=True)
+class RuntimeSetting:
+    """A setting as its runtime takes it: how to use the text, and the text to copy."""
+
+    lead: str
+    text: str
+
+
+@dataclass(frozen=True)
 class SettingPoint:
     spec: str
     device_calls: int
     overhead: float
+    figures: str
+    """A sentence about it."""
+    runtime: RuntimeSetting | None
 
 
 @dataclass(frozen=True)
@@ -28,7 +39,7 @@ class TuningChart:
     recommended: SettingPoint | None
     default: SettingPoint | None
     max_calls: int | None
-    overhead_of_interest: float
-    """The largest among the settings worth choosing between."""
+    top_overhead: float
+    """The settings above it would squash those worth choosing between against the axis."""
     traces: int
     """Over several, overheads are geometric means and calls are sums."""

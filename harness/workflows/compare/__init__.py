@@ -18,6 +18,7 @@ from harness.workflows.answer import Answer, Record
 from harness.workflows.bench import Bench, Options, Specs, Traces, listed, parse_specs
 from harness.workflows.compare import best_plan
 from harness.workflows.compare.document import comparison_document
+from harness.workflows.compare.page import with_trace
 from harness.workflows.status import Interrupted, Status
 
 if TYPE_CHECKING:
@@ -53,20 +54,22 @@ def compare(
     The defaults are a representative part of the corpus and the four reference policies with
     `recorded` wherever a trace has placements.
     """
-    keep: Keep = "row" if options.get("report") is None else "curve"
+    keep: Keep = "row" if options.get("report") is None else "log"
     return to_frame(comparison(traces, allocators, keep, **options).rows)
 
 
 def comparison(
     traces: Traces | None, allocators: Specs | None, keep: Keep, **options: Unpack[Options]
 ) -> Comparison:
-    """`compare`, with the result that the command shows."""
+    """`compare`, with the result that the command shows. `keep` is for the first device's rows."""
     devices: Iterable[str | Device] = listed(options.pop("device", None)) or ["sim"]
     specs: list[Spec] | None = None if allocators is None else parse_specs(allocators)
     with Bench(options) as bench:
         loaded = bench.traces(corpus.REPRESENTATIVE if traces is None else traces)
-        on_each = [replace(bench.conditions, device=device) for device in devices]
-        jobs = [job for conditions in on_each for job in matrix(loaded, specs, conditions, keep)]
+        jobs: list[Job] = []
+        for device in devices:
+            conditions = replace(bench.conditions, device=device)
+            jobs += matrix(loaded, specs, conditions, "row" if jobs else keep)
         return Comparison(measure(jobs, bench), bench.conditions)._reported(bench.report)
 
 
@@ -88,7 +91,7 @@ def measure(asked: Sequence[Job], bench: Bench) -> list[Result]:
 
     try:
         for index, row in bench.executor.run(jobs):
-            finished[index] = row
+            finished[index] = with_trace(row, jobs[index])
             count = f"[{len(finished)}/{len(jobs)}]"
             bench.doing(f"{count} replayed {row.trace} through {row.allocator} on {row.device}")
     except KeyboardInterrupt:

@@ -94,7 +94,7 @@ def _with_coverage(
     return replace(policy, name=f"{policy.name} ({len(standing.rows)} of {total} traces{notes})")
 
 
-def timeline(group: Sequence[Result], names: Names, top_bytes: int = 0) -> TimelineChart | None:
+def timeline(group: Sequence[Result], names: Names) -> TimelineChart | None:
     """From one trace's rows; None if none kept its curve."""
     curves = [(names[r.allocator], r.detail.curve) for r in group if r.detail.curve is not None]
     if not curves:
@@ -106,13 +106,12 @@ def timeline(group: Sequence[Result], names: Names, top_bytes: int = 0) -> Timel
         live_bytes=first.live,
         lines=tuple(ReservedLine(policy, curve.reserved) for policy, curve in curves),
         best_plan_bytes=group[0].best_plan_bytes,
-        top_bytes=top_bytes,
     )
 
 
-def split(group: Sequence[Result], names: Names, top_bytes: int = 0) -> SplitChart:
+def split(group: Sequence[Result], names: Names) -> SplitChart:
     """From one trace's rows."""
-    return SplitChart(tuple(_bar(row, names[row.allocator]) for row in group), top_bytes)
+    return SplitChart(tuple(_bar(row, names[row.allocator]) for row in group))
 
 
 def _bar(row: Result, policy: SeriesName) -> SplitBar:
@@ -131,13 +130,13 @@ def trade_off(rows: Sequence[Result], names: Names) -> TradeOffChart | None:
         mean_calls, mean_overhead = standing.calls_per_allocation, standing.overhead()
         if not (mean_calls and mean_overhead):
             continue
-        calls, overheads = [], []
+        traces, calls, overheads = [], [], []
         for row in standing.rows:
             if row.device_calls and (overhead := ranking.overhead(row)):
+                traces.append(row.trace)
                 calls.append(row.device_calls / row.allocations)
                 overheads.append(overhead)
-        policy = names[standing.allocator]
-        clouds.append(
-            PolicyCloud(policy, tuple(calls), tuple(overheads), mean_calls, mean_overhead)
-        )
-    return TradeOffChart(tuple(clouds)) if clouds else None
+        spec, points = standing.allocator, (tuple(traces), tuple(calls), tuple(overheads))
+        clouds.append(PolicyCloud(names[spec], spec, *points, mean_calls, mean_overhead))
+    best = next((standing.allocator for standing in ranking.rivals(rows)), None)
+    return TradeOffChart(tuple(clouds), best) if clouds else None

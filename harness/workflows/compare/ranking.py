@@ -117,16 +117,30 @@ def rank(rows: Sequence[Result]) -> list[Standing]:
     )
 
 
+def _peers(rows: Sequence[Result]) -> list[Standing]:
+    """The policies that served the same traces as the first of the ranking, best first."""
+    standings = [standing for standing in rank(rows) if standing.overhead()]
+    served = [[row.trace for row in standing.rows] for standing in standings]
+    return [each for each, own in zip(standings, served, strict=True) if own == served[0]]
+
+
+def rivals(rows: Sequence[Result]) -> list[Standing]:
+    """Of one device's rows: the policies whose first and last the finding contrasts."""
+    return _reusing(_peers(rows))
+
+
+def _reusing(peers: list[Standing]) -> list[Standing]:
+    return [standing for standing in peers if standing.reuses] or peers
+
+
 def finding(rows: Sequence[Result]) -> str:
     """The comparison in one sentence."""
     rows = on_device(rows)
-    standings = [standing for standing in rank(rows) if standing.overhead()]
-    if not standings:
+    if not (peers := _peers(rows)):
         if any(row.outcome == "ok" for row in rows):
             return "No bytes were requested, so there is nothing to rank."
         return "No policy served any trace; each row says why."
-    served = [row.trace for row in standings[0].rows]
-    peers = [s for s in standings if [row.trace for row in s.rows] == served]
+    served = [row.trace for row in peers[0].rows]
     total = len({row.trace for row in rows})
     scope = (
         f"Over {len(served)} of {total} traces" if len(served) < total else f"Over {total} traces"
@@ -134,8 +148,8 @@ def finding(rows: Sequence[Result]) -> str:
     if total == 1:
         scope = f"On {served[0]}"
 
-    rivals = [standing for standing in peers if standing.reuses] or peers
-    winner, last, first = rivals[0], rivals[-1], peers[0]
+    contenders = _reusing(peers)
+    winner, last, first = contenders[0], contenders[-1], peers[0]
     times_live = f"{text.ratio(winner.overhead())} the live bytes"
     sentence = f"{scope}, {_name(winner)} reserves {times_live}"
     if (last.overhead() or 0) > (winner.overhead() or 0):

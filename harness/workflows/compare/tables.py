@@ -77,18 +77,44 @@ def caption(row: Result) -> str:
 
 
 def trace_table(group: Sequence[Result], parts: Sequence[str]) -> Table:
-    """One trace's rows, where there is room for words. A measured row's message says that it is."""
+    """One trace's rows, where there is room for words."""
     columns = parts, _driver_differs(group), any(row.native for row in group)
     body = [
+        [row.allocator, row.outcome, *_figures(row, *columns).values(), remark]
+        for row, remark in zip(group, _remarks(group), strict=True)
+    ]
+    return Table(["policy", "outcome", *_figures(group[0], *columns), "notes"], body)
+
+
+def _remarks(group: Sequence[Result]) -> list[str]:
+    """A measured row's message says that it is."""
+    return [
+        ", ".join(filter(None, [*(n for n in notes if n != "measured"), own_message(row)]))
+        for row, notes in zip(group, ranking.notes(group), strict=True)
+    ]
+
+
+def whole_table(rows: Sequence[Result]) -> Table:
+    """Every row in one table, so that a page can sort and filter across traces."""
+    columns = waste_parts(rows), _driver_differs(rows), any(row.native for row in rows)
+    places = [name for name in ("device", "trace") if len({getattr(r, name) for r in rows}) > 1]
+    remarked = [
+        pair
+        for group in ranking.by_trace(rows)
+        for pair in zip(group, _remarks(group), strict=True)
+    ]
+    body = [
         [
+            *(getattr(row, name) for name in places),
             row.allocator,
             row.outcome,
             *_figures(row, *columns).values(),
-            ", ".join(filter(None, [*(n for n in notes if n != "measured"), own_message(row)])),
+            remark,
         ]
-        for row, notes in zip(group, ranking.notes(group), strict=True)
+        for row, remark in remarked
     ]
-    return Table(["policy", "outcome", *_figures(group[0], *columns), "notes"], body)
+    header = [*places, "policy", "outcome", *_figures(rows[0], *columns), "notes"]
+    return Table(header, body, tones=[TONES[row.outcome] for row, _ in remarked], searchable=True)
 
 
 def marked_table(group: Sequence[Result], parts: Sequence[str]) -> Table:

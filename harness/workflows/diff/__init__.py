@@ -8,15 +8,15 @@ from harness.engine.job import Job
 from harness.engine.result import Result
 from harness.loading import TraceLike
 from harness.report import cells
-from harness.report.document import Document, Medium, Table, sentences, titled
+from harness.report.document import Document, Medium, Sentence, Table, sentences, titled
 from harness.traces.checkouts import with_files_of
 from harness.traces.lines import LineChange, by_line, changes
 from harness.workflows import self_check
 from harness.workflows.answer import Answer, Record
 from harness.workflows.bench import Bench, Options, Specs, Traces, listed, parse_specs
-from harness.workflows.compare.document import over_time
+from harness.workflows.compare.page import with_trace
+from harness.workflows.diff import page, tables
 from harness.workflows.diff.difference import Difference, contrast
-from harness.workflows.diff.tables import live_table, reserved_table
 from harness.workflows.explain.usual import usual_policy
 from harness.workflows.sites import SiteChange, by_site, rows_at_peak, site_changes
 from harness.workflows.status import Status
@@ -63,11 +63,12 @@ class Contrast(Answer):
             )
             for side, row in (("before", before), ("after", after))
         ]
-        live = live_table(self.sites, before.peak_live_bytes, after.peak_live_bytes)
+        most = tables.MOST_ROWS_ON_PAGE if medium is Medium.PAGE else tables.MOST_ROWS
+        live = tables.live_table(self.sites, before.peak_live_bytes, after.peak_live_bytes, most)
         growth = self.difference.figures["growth_bytes"] or 0
         # Where the program's demand is the whole change, who asked for each block would mislead.
         explained = growth and not self.difference.figures["waste_bytes"]
-        reserved = reserved_table([] if explained else self.difference.sites, growth)
+        reserved = tables.reserved_table([] if explained else self.difference.sites, growth, most)
         parts = titled(
             {
                 "Peaks": Table(("side", "trace", "policy", "live", "reserved", "calls"), peaks),
@@ -75,13 +76,15 @@ class Contrast(Answer):
                 "The reserved peak, by the site that each block was reserved for": reserved,
             }
         )
+        findings = sentences(self.difference.sentences)
         if medium is Medium.PAGE:
-            one_trace = before.detail.trace is after.detail.trace
-            groups = [[before, after]] if one_trace else [[before], [after]]
-            parts += over_time(groups, one_scale=True)
+            parted = (self.difference.figures["first_difference"] or {}).get("event")
+            if parted is not None:
+                findings[-1] = Sentence(findings[-1].text, event=parted)
+            parts = list(page.sections(before, after, parts, parted))
         title = f"{after.allocator} on {after.trace}, against {before.allocator} on {before.trace}"
         warnings = self_check.shown(self_check.carried_by([before, after]))
-        return Document(title, [*sentences(self.difference.sentences), *warnings], parts)
+        return Document(title, [*findings, *warnings], parts)
 
 
 def diff(traces: Traces, allocators: Specs | None = None, **options: Unpack[Options]) -> Contrast:
@@ -98,7 +101,7 @@ def diff(traces: Traces, allocators: Specs | None = None, **options: Unpack[Opti
         specs = specs or [usual_policy(*loaded)]
         bench.doing("replaying")
         jobs = [Job(loaded[side], specs[side], bench.conditions, "log") for side in (0, -1)]
-        before, after = self_check.rows_of(jobs, bench.executor)
+        before, after = map(with_trace, self_check.rows_of(jobs, bench.executor), jobs)
     sides = with_files_of(loaded[-1], loaded[0]), loaded[-1]
     peaks = [(side, rows_at_peak(side)) for side in sides]
     lines = changes(*(by_line(*peak) for peak in peaks))

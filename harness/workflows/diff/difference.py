@@ -30,6 +30,7 @@ class GrownSite(NamedTuple):
 @dataclass(frozen=True)
 class Difference:
     sentences: list[str]
+    """The last tells of the first difference, if there is one."""
     figures: dict[str, Any]
     sites: list[GrownSite]
 

@@ -9,10 +9,12 @@ from harness.report.text import plural
 from harness.workflows.diff.difference import GrownSite
 from harness.workflows.sites import SiteChange
 
-_MOST_ROWS = 10
+MOST_ROWS, MOST_ROWS_ON_PAGE = 10, 500
 
 
-def live_table(changes: Sequence[SiteChange], before_bytes: int, after_bytes: int) -> Table:
+def live_table(
+    changes: Sequence[SiteChange], before_bytes: int, after_bytes: int, most: int
+) -> Table:
     """`changes` has the largest first. The totals are the live peaks."""
 
     def line(name: str, before: int, after: int) -> Sequence[Cell]:
@@ -21,8 +23,8 @@ def live_table(changes: Sequence[SiteChange], before_bytes: int, after_bytes: in
     def sums(some: Sequence[SiteChange]) -> tuple[int, int]:
         return sum(c.before_bytes for c in some), sum(c.after_bytes for c in some)
 
-    rows = [line(str(c.site), c.before_bytes, c.after_bytes) for c in changes[:_MOST_ROWS]]
-    if rest := changes[_MOST_ROWS:]:
+    rows = [line(str(c.site), c.before_bytes, c.after_bytes) for c in changes[:most]]
+    if rest := changes[most:]:
         rows.append(line(plural(len(rest), "other"), *sums(rest)))
     if changes and (same := before_bytes - sums(changes)[0]):
         rows.append(line("unchanged", same, same))
@@ -30,13 +32,13 @@ def live_table(changes: Sequence[SiteChange], before_bytes: int, after_bytes: in
     return _totalled(("line", "before", "after", "change"), rows, total)
 
 
-def reserved_table(sites: Sequence[GrownSite], growth_bytes: int) -> Table:
+def reserved_table(sites: Sequence[GrownSite], growth_bytes: int, most: int) -> Table:
     moved = [
         (each.site, each.reserved_growth_bytes) for each in sites if each.reserved_growth_bytes
     ]
     moved.sort(key=lambda each: -abs(each[1]))
-    parts = moved[:_MOST_ROWS]
-    if rest := moved[_MOST_ROWS:]:
+    parts = moved[:most]
+    if rest := moved[most:]:
         parts.append((plural(len(rest), "other"), sum(nbytes for _, nbytes in rest)))
     if moved and (passing := growth_bytes - sum(nbytes for _, nbytes in moved)):
         parts.append(("held only during the peak's event", passing))

@@ -18,6 +18,7 @@ from harness.workflows.answer import Answer, Record
 from harness.workflows.bench import Bench, Options, Specs, Traces, parse_specs
 from harness.workflows.status import Interrupted, Status
 from harness.workflows.tune import document as wording
+from harness.workflows.tune.replays import Replays
 from harness.workflows.tune.space import online_spaces, space_of
 from harness.workflows.tune.tuning import Tuning
 
@@ -28,6 +29,8 @@ MAX_TRIALS = 40
 @dataclass(frozen=True, repr=False)
 class Recommendation(Answer):
     tuning: Tuning
+    replays: Replays | None = None
+    """None after an interrupt, when nothing more should run."""
 
     _STEM, _BESIDE_PAGE = "tune", ("md", "json")
 
@@ -58,7 +61,7 @@ class Recommendation(Answer):
         return [row.to_dict() for row in self.rows]
 
     def document(self, medium: Medium) -> Document:
-        return wording.tuning_document(self.tuning, medium)
+        return wording.tuning_document(self.tuning, medium, self.replays)
 
 
 def tune(
@@ -92,4 +95,4 @@ def tune(
                 raise
             message = f"interrupted after {text.plural(len(tuning.rows), 'row')}"
             raise Interrupted(message, Recommendation(tuning)) from None
-    return Recommendation(tuning)._reported(bench.report)
+    return Recommendation(tuning, Replays(tuning, options.get("timeout")))._reported(bench.report)

@@ -5,14 +5,15 @@ from typing import Any
 
 from harness.engine.result import Result
 from harness.report import text
-from harness.report.document import Copyable, Document, Medium, Picture, Section, Sentence, titled
+from harness.report.document import Copyable, Document, Medium, Sentence, titled
 from harness.workflows import self_check, wording
-from harness.workflows.tune import charts, tables
+from harness.workflows.tune import page, tables
 from harness.workflows.tune.capacity import CapacitySearch
 from harness.workflows.tune.pytorch import VARIABLE, TorchConf
-from harness.workflows.tune.ranking import GIVE_BACK, Trial, frontier, saving
+from harness.workflows.tune.ranking import GIVE_BACK, frontier, saving
+from harness.workflows.tune.replays import Replays
 from harness.workflows.tune.search import SettingsSearch
-from harness.workflows.tune.tables import memory, percent
+from harness.workflows.tune.tables import against, memory
 from harness.workflows.tune.tuning import Tuning
 
 Paragraph = tuple[str, str]
@@ -47,20 +48,15 @@ def figures(tuning: Tuning) -> dict[str, Any]:
     }
 
 
-def tuning_document(tuning: Tuning, medium: Medium) -> Document:
+def tuning_document(tuning: Tuning, medium: Medium, replays: Replays | None = None) -> Document:
+    """`replays` are for a page to explore."""
     findings: list[Sentence | Copyable] = []
     for told, line in _advice(tuning):
         findings += [Sentence(told), Copyable(line)] if line else [Sentence(told)]
     findings += [*_about_ort(tuning), *self_check.shown(tuning.warnings)]
     parts = titled(tables.by_title(tuning))
-    if medium is Medium.PAGE and (chart := charts.trade_off(tuning)):
-        picture = Picture(chart, "Peak reserved bytes against device calls")
-        parts[0] = Section(
-            parts[0].title,
-            [picture, *parts[0].parts],
-            note="Each mark is a setting; lower and further left is better. The table has the "
-            "default, and the main steps of the line.",
-        )
+    if medium is Medium.PAGE:
+        parts = list(page.sections(tuning, parts, replays))
     traces = wording.some_of([trace.name for trace in tuning.traces])
     title = f"tuning for {traces}{wording.under(tuning.conditions)}"
     return Document(title, findings, parts, notes(tuning))
@@ -87,16 +83,6 @@ def _about_ort(tuning: Tuning) -> list[Sentence | Copyable]:
     return [Sentence(f"{lead}, run this before making a session:"), Copyable(first, more)]
 
 
-def _against(trial: Trial, other: Trial, name: str) -> str:
-    """How a trial's memory compares with another's."""
-    if not (saved := saving(trial, other)):
-        return f"the same as {name}"
-    amount = percent(saved)
-    if len(trial.rows) == 1:
-        amount = f"{text.size(abs(other.peaks[0] - trial.peaks[0]))} ({amount})"
-    return f"{amount} {'less' if saved > 0 else 'more'} than {name}"
-
-
 def _recommendation(tuning: Tuning) -> Paragraph:
     best, default = tuning.recommended, tuning.default
     if best is None:
@@ -118,10 +104,10 @@ def _recommendation(tuning: Tuning) -> Paragraph:
             f"Recommended: this {figures}, where {name} is {default.failure.outcome}:",
             best.spec.typed,
         )
-    against = _against(best, default, name)
+    compared = against(best, default, name)
     if default.counted:
-        against += f", which makes {text.plural(default.calls, 'call')}"
-    return f"The recommended setting {figures}. That is {against}:", best.spec.typed
+        compared += f", which makes {text.plural(default.calls, 'call')}"
+    return f"The recommended setting {figures}. That is {compared}:", best.spec.typed
 
 
 def _about_torch(torch: TorchConf, tuning: Tuning) -> str:
@@ -131,9 +117,7 @@ def _about_torch(torch: TorchConf, tuning: Tuning) -> str:
     if trial and (best is None or best.spec != torch.spec):
         default = next(s.default for s in tuning.searches if trial in s.trials)
         own = (
-            f", {_against(trial, default, 'its default')}"
-            if default and not default.failure
-            else ""
+            f", {against(trial, default, 'its default')}" if default and not default.failure else ""
         )
         lead = f"The best setting of torch-caching reserves {memory(trial)}{own}. {lead}"
     if not torch.options:
@@ -169,7 +153,7 @@ def _caveats(tuning: Tuning) -> Iterator[str]:
     if best and cold and tuning.started_cold(best):
         yield (
             f"{cold.spec} took over the recorded heap, and the recommendation could not. "
-            f"It reserves {_against(best, cold, f'{cold.spec} with --cold')}."
+            f"It reserves {against(best, cold, f'{cold.spec} with --cold')}."
         )
     if tuning.best_torch and not tuning.torch:
         yield (

@@ -1,14 +1,45 @@
 """The tables of `tune`."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple, Self
+
 from allocators.specs.spec import Spec
 from harness.report import cells, text
 from harness.report.cells import Cell, Quantity, Unit
-from harness.report.document import Table
+from harness.report.document import Table, Tone
+from harness.workflows.compare.tables import TONES
+from harness.workflows.self_check import own_message
 from harness.workflows.tune.ranking import Trial, frontier, saving
 from harness.workflows.tune.tuning import Tuning
 
 _SMALLEST_STEP = 0.005
 """A setting is left out if it makes more calls to save a smaller share than this."""
+MOST_SETTINGS = 2_000
+
+
+class Standard(NamedTuple):
+    """What each setting is held against. A tuning ranks all its trials anew to give these."""
+
+    best: Trial | None
+    default: Trial | None
+    max_calls: int
+
+    @classmethod
+    def of(cls, tuning: Tuning) -> Self:
+        return cls(tuning.recommended, tuning.default, tuning.max_calls or 0)
+
+    def remark(self, trial: Trial) -> str:
+        best, default = self.best, self.default
+        notes = {
+            "recommended": best is not None and trial.spec == best.spec,
+            "default": default is not None and trial.spec == default.spec,
+            "over limit": trial.calls > self.max_calls,
+            "gains only by starting cold": trial.unproven and (saving(trial, default) or 0) > 0,
+            "foresight": bool(trial.rows[0].foresight),
+            "measured": not trial.rows[0].exact,
+        }
+        return ", ".join(note for note, holds in notes.items() if holds)
 
 
 def by_title(tuning: Tuning) -> dict[str, Table]:
@@ -33,6 +64,16 @@ def percent(share: float) -> str:
     return f"{abs(share):.1%}" if abs(share) >= 0.001 else f"{100 * abs(share):.1g}%"
 
 
+def against(trial: Trial, other: Trial, name: str) -> str:
+    """How a trial's memory compares with another's."""
+    if not (saved := saving(trial, other)):
+        return f"the same as {name}"
+    amount = percent(saved)
+    if len(trial.rows) == 1:
+        amount = f"{text.size(abs(other.peaks[0] - trial.peaks[0]))} ({amount})"
+    return f"{amount} {'less' if saved > 0 else 'more'} than {name}"
+
+
 def _change(trial: Trial, default: Trial | None) -> Quantity:
     saved = saving(trial, default)
     if saved is None:
@@ -54,19 +95,29 @@ def _trade_off(tuning: Tuning) -> Table:
             steps.append(trial)
     steps += [search.best for search in tuning.searches if not search.best.counted]
     shown = {trial.spec: trial for trial in (*steps, best, default) if trial and not trial.failure}
+    ordered = sorted(shown.values(), key=lambda trial: (trial.memory, trial.calls))
+    return _settings(ordered, tuning)
+
+
+def every_setting(tuning: Tuning) -> Table:
+    """Best first, up to `MOST_SETTINGS`."""
+    trials = tuning.trials[:MOST_SETTINGS]
+    tones = [TONES[trial.failure.outcome] if trial.failure else Tone.PLAIN for trial in trials]
+    return replace(_settings(trials, tuning), tones=tones, searchable=True)
+
+
+def _settings(trials: Sequence[Trial], tuning: Tuning) -> Table:
+    standard = Standard.of(tuning)
     rows: list[list[Cell]] = []
-    for trial in sorted(shown.values(), key=lambda trial: (trial.memory, trial.calls)):
-        notes = {
-            "recommended": best is not None and trial.spec == best.spec,
-            "default": default is not None and trial.spec == default.spec,
-            "over limit": trial.calls > (tuning.max_calls or 0),
-            "gains only by starting cold": trial.unproven and (saving(trial, default) or 0) > 0,
-            "foresight": bool(trial.rows[0].foresight),
-            "measured": not trial.rows[0].exact,
-        }
-        figures = cells.ratio(trial.overhead), _change(trial, default), _calls(trial)
-        remark = ", ".join(note for note, holds in notes.items() if holds)
-        rows.append([_spaced(trial.spec), memory(trial), *figures, remark])
+    for trial in trials:
+        if row := trial.failure:
+            unknown = [cells.ratio(None)] * 4
+            rows.append(
+                [_spaced(trial.spec), *unknown, f"{row.outcome} on {row.trace}: {own_message(row)}"]
+            )
+            continue
+        figures = cells.ratio(trial.overhead), _change(trial, standard.default), _calls(trial)
+        rows.append([_spaced(trial.spec), memory(trial), *figures, standard.remark(trial)])
     table = Table(["setting", "reserved", "of live", "change", "calls", "notes"], rows)
     return table if len(tuning.traces) == 1 else table.without("reserved")
 

@@ -17,7 +17,7 @@ export function mount(host, chart, view) {
       data: legend.isOn(policy.index) ? { x, y: closed(reserved_bytes) } : { x: [], y: [] },
       style: { ...stroke(look(policy.index)), mode: "after" },
     }));
-    const top = Math.max(chart.top_bytes, ...live.y2, ...lines.flatMap(({ data }) => data.y));
+    const top = Math.max(1, ...live.y2, ...lines.flatMap(({ data }) => data.y));
     const style = { fill_color: colour("area-other"), step_mode: "after" };
     return {
       x: countAxis(range, "event", narrow),

@@ -1,0 +1,74 @@
+// Memory against device calls: a small mark for each trace, and a large one for a policy's mean.
+
+import { dots, logAxis, ring, Scatter } from "viewer/charts/scatter.js";
+import { copyable } from "viewer/copy.js";
+import { element } from "viewer/dom.js";
+import { plural, ratio } from "viewer/format.js";
+import { colour, look } from "viewer/theme.js";
+
+/** The mean comes first. Over one trace it is all that there is. */
+function pointsOf({ policy, spec, traces, ...cloud }) {
+  const point = (id, scope, x, y) => ({
+    id,
+    name: `${policy.name} ${scope}`,
+    series: policy.index,
+    spec,
+    x,
+    y,
+    figures: `Reserves ${ratio(y)} the live bytes, with ${x.toFixed(3)} device calls per allocation.`,
+  });
+  const own = traces.map((trace, n) =>
+    point(`${policy.index}.${n}`, `on ${trace}`, cloud.calls_per_allocation[n], cloud.overheads[n]),
+  );
+  if (own.length === 1) return [{ ...own[0], mean: true }];
+  const scope = `over ${plural(own.length, "trace")}`;
+  const mean = point(
+    `${policy.index}`,
+    scope,
+    cloud.mean_calls_per_allocation,
+    cloud.mean_overhead,
+  );
+  return [{ ...mean, mean: true }, ...own];
+}
+
+function marksOf({ index, name }, shown) {
+  const { tint, symbol } = look(index);
+  const own = shown.filter(({ series }) => series === index);
+  const [means, traces] = [own.filter(({ mean }) => mean), own.filter(({ mean }) => !mean)];
+  const style = { marker: symbol, fill_color: colour(tint), line_color: colour("paper") };
+  return [
+    dots(`${name} by trace`, traces, { ...style, size: 8, fill_alpha: 0.7 }),
+    dots(name, means, { ...style, size: 15 }),
+  ];
+}
+
+export function mount(host, { clouds, recommended }, view) {
+  const points = clouds.flatMap(pointsOf);
+  const best = points.find(({ spec }) => spec === recommended);
+  const calls = points.map(({ x }) => x);
+  const draw = ({ narrow, shown }) => ({
+    x: logAxis(calls, "device calls per allocation", narrow ? 4 : 9),
+    y: logAxis([1, ...shown.map(({ y }) => y)], "peak reserved / peak live bytes", 6, "x"),
+    marks: [
+      ...clouds.flatMap(({ policy }) => marksOf(policy, shown)),
+      ring("recommended", best, "circle", 24),
+    ],
+  });
+  const entries = clouds.map(({ policy: { index, name } }) => ({
+    ...look(index),
+    dashes: undefined,
+    key: index,
+    name,
+  }));
+  return new Scatter(host, view, {
+    label: "Memory against device calls",
+    noun: "point",
+    points,
+    first: best ?? points[0],
+    entries: best
+      ? [...entries, { name: "the verdict's choice", tint: "ring", symbol: "circle" }]
+      : entries,
+    draw,
+    describe: ({ figures, spec }) => [element("p", { class: "readout" }, figures), copyable(spec)],
+  }).show();
+}
