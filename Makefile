@@ -10,6 +10,7 @@ PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 python3.14 p
 demo: install
 	$(BIN)/allocbench compare --device sim $$($(BIN)/allocbench list devices --format csv \
 		| grep -q opencl: && echo --device opencl) --report report
+	$(BIN)/python -m suites.tour report
 
 # pip compiles no bytecode for an editable install, and some machines forbid Python to keep its own.
 BYTECODE = @$(BIN)/python -m compileall -q allocbench allocators harness

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 
-from allocbench import Trace, explain, replay
+from allocbench import Trace, replay
 from harness.report.series import TimelineChart
 from harness.workflows.compare.charts import series_names
 from harness.workflows.scenes import explorer, thinning

@@ -129,6 +129,7 @@ class Scene:
     replays: Sequence[ReplayTable]
     moments: Ints | None
     """The events that can be picked, if not all. Only what exists at one of them is listed."""
+    first_program: int
     first_event: int
     """Where the page opens."""
     notes: Sequence[str]

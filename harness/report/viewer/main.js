@@ -21,8 +21,9 @@ async function mountChart(figure, chart) {
   const host = element("div");
   figure.querySelector(":scope > img, :scope > .still")?.remove();
   figure.append(host);
-  // The explorer's names in the address have no prefix, since people read and pass them on.
-  const prefix = chart.scenes ? "" : `c${figure.dataset.chart}.`;
+  // The first explorer's names in the address have no prefix, since people read and pass them on.
+  const first = figure === document.querySelector('[data-module$="/explorer.js"]');
+  const prefix = first ? "" : `c${figure.dataset.chart}.`;
   await mount(host, chart, new View(prefix));
 }
 

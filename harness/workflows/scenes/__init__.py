@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from allocators.lifetimes import Ints
 from harness.engine.metrics import thinned
 from harness.engine.result import Result
 from harness.report.document import Picture
@@ -70,8 +71,8 @@ def _scene(subject: Subject, cut: thinning.Cut, names: Names) -> Scene:
         program_table(trace, rows, subject.step_times)
         for trace, rows in zip(programs, cut.rows, strict=True)
     ]
-    first = subject.marked[0] if subject.marked else int(subject.live[-1].argmax())
-    return Scene(tables, replays, cut.moments, first, _notes(subject, cut))
+    first = subject.marked[0] if subject.marked else int(subject.live[subject.largest].argmax())
+    return Scene(tables, replays, cut.moments, subject.largest, first, _notes(subject, cut))
 
 
 def _notes(subject: Subject, cut: thinning.Cut) -> list[str]:
@@ -93,15 +94,17 @@ def _notes(subject: Subject, cut: thinning.Cut) -> list[str]:
 
 
 def _curves(subject: Subject, names: Names) -> TimelineChart | None:
-    """Of the last program. A replay that stopped holds nothing from then on."""
+    """A replay that stopped, or whose recording has ended, holds nothing from then on."""
     if not subject.has_history:
         return None
-    trace, live = subject.programs[-1], subject.live[-1]
-    starts, most_live = thinned(live)
-    lines = []
-    for row, own, reserved in zip(subject.rows, subject.traces, subject.reserved, strict=True):
-        if own is trace and reserved is not None:
-            lines.append(ReservedLine(names[row.allocator], thinned(reserved)[1]))
-        elif own is trace and row.detail.curve is not None:
-            lines.append(ReservedLine(names[row.allocator], row.detail.curve.reserved))
-    return TimelineChart(np.append(starts, len(live)), most_live, tuple(lines), None)
+
+    def levels(curve: Ints) -> tuple[Ints, Ints]:
+        return thinned(np.pad(curve, (0, subject.events - len(curve))))
+
+    starts, live = levels(subject.live[subject.largest])
+    lines = tuple(
+        ReservedLine(names[row.allocator], levels(reserved)[1])
+        for row, reserved in zip(subject.rows, subject.reserved, strict=True)
+        if reserved is not None
+    )
+    return TimelineChart(np.append(starts, subject.events), live, lines, None)

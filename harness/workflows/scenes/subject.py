@@ -4,6 +4,8 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from allocators.lifetimes import Ints
 from harness.engine.metrics import reserved_bytes
 from harness.engine.result import Result
@@ -31,6 +33,12 @@ class Subject:
         return max(lengths) if all(lengths) else 0
 
     @property
+    def largest(self) -> int:
+        """The program for which the most was reserved."""
+        peaks = [row.peak_reserved_bytes or 0 for row in self.rows]
+        return self.programs.index(self.traces[peaks.index(max(peaks))])
+
+    @property
     def has_history(self) -> bool:
         return all(trace.has_history for trace in self.programs)
 
@@ -41,13 +49,15 @@ class Subject:
 
     @property
     def reserved(self) -> list[Ints | None]:
-        """For each row that has a log, the bytes after each event, or within it at the peak."""
+        """For each row that shows them, the bytes after each event, or within it at the peak."""
         return list(map(_reserved, self.rows, self.traces))
 
 
 def _reserved(row: Result, trace: Trace) -> Ints | None:
     if (log := row.detail.log) is None:
-        return None
+        if (seen := row.detail.curve) is None:
+            return None
+        return seen.reserved.repeat(np.diff(seen.event, append=len(trace.events)))
     curve = reserved_bytes(log, len(trace.events))
     curve[log.blocks.peak_event] = log.blocks.peak_bytes
     if log.stop:

@@ -29,7 +29,10 @@ export async function mount(host, { scenes }, view) {
   view.watch(["scene"], build);
   await build();
 
-  for (const sentence of document.querySelectorAll("p[data-event]")) {
+  // Where a page joins several results, each has a section that holds its sentences and explorer.
+  const several = document.querySelectorAll('[data-module$="/explorer.js"]').length > 1;
+  const result = host.closest(several ? "main > section" : "main");
+  for (const sentence of result.querySelectorAll("p[data-event]")) {
     const go = () => {
       view.set({ q: null, only: null });
       stage.goTo(Number(sentence.dataset.event));

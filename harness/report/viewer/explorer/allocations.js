@@ -12,7 +12,7 @@ function narrowing(scene) {
   const [kind, ...texts] = view.text("only").split("-");
   const numbers = texts.map(Number);
   const [first, second] = numbers;
-  if (!numbers.length || !numbers.every(Number.isInteger)) return null;
+  if (!texts.length || !texts.every((text) => /^\d+$/.test(text))) return null;
   if (kind === "site" && first < program.siteCount) {
     return {
       name: `from ${program.siteName(first)}`,

@@ -63,9 +63,12 @@ function caption(scene, heap, block) {
   const image = placements.blocks.images[placements.blocks.image[block]];
   const only = `block-${scene.replays.indexOf(heap.replay)}-${block}`;
   const noun = placements.blocks.nbytes[block] ? "block" : "range";
-  const list = () => {
+  const list = ({ target }) => {
+    const listing = target.closest(".explorer").querySelector(".allocations");
     scene.turnTo(program, { only });
-    document.querySelector(".allocations").scrollIntoView({ block: "nearest" });
+    listing.tabIndex = -1;
+    listing.focus({ preventScroll: true });
+    listing.scrollIntoView({ block: "nearest" });
   };
   const name = link(`${noun} ${placements.blocks.number[block]}`, list, {
     "data-key": only,

@@ -11,8 +11,7 @@ function places(scene) {
   if (own.length === 1 && own[0].reserved)
     found.push(["Reserved peak", moments.event(fullest(own[0].reserved))]);
   const failure =
-    program.table.failures.at(-1)?.event ??
-    own.find((each) => each.table.stop_event !== null)?.table.stop_event;
+    program.table.failures.at(-1)?.event ?? own.find((each) => each.failed)?.table.stop_event;
   if (failure !== undefined) found.push(["Failure", failure]);
   return [...found, ["End", program.table.events - 1]];
 }

@@ -6,6 +6,8 @@ export class Replay {
 
   constructor(table, program) {
     Object.assign(this, { table, program, placements: table.placements });
+    /** Whether it broke off. A policy that does not take such a trace has not failed. */
+    this.failed = table.stop_event !== null && table.outcome !== "unsupported";
     const lastEvent = table.stop_event ?? program.table.events - 1;
     /** The first moment that the replay did not reach. */
     this.end = program.moments.from(lastEvent + 1);

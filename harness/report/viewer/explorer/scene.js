@@ -35,7 +35,7 @@ export class Scene {
 
   get program() {
     return this.programs[
-      this.view.index("program", this.programs.length) ?? this.programs.length - 1
+      this.view.index("program", this.programs.length) ?? this.table.first_program
     ];
   }
 

@@ -213,8 +213,8 @@ export class Timeline {
   #landmarks([from, to], width, top) {
     const { steps, trims, failures } = this.scene.program.table;
     const stopped = this.scene.replays
-      .map(({ table }) => table.stop_event)
-      .filter((event) => event !== null);
+      .filter((each) => each.failed)
+      .map(({ table }) => table.stop_event);
     const failed = [...failures.map(({ event }) => event), ...stopped].sort((a, b) => a - b);
     const gap = ((to - from) * PIXELS_PER_LANDMARK) / width;
     const pins = (name, events, symbol, tint, pixels) => {
