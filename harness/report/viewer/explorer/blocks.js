@@ -20,17 +20,32 @@ const PARTS = {
 };
 /** Each scores a block. Of blocks that waste alike, the larger comes first. */
 const ORDERS = {
-  "Most unused first": (heap, block) => heap.unused(block) - 1 / (heap.held[block] + 1),
   "Pinned first": (heap, block) =>
     heap.tenants[block]
       ? heap.unused(block) + 1 - 1 / (heap.held[block] + 1)
       : -1 / heap.held[block],
+  "Idle first": (heap, block) => (heap.tenants[block] ? -1 / heap.held[block] : heap.held[block]),
   "Largest first": (heap, block) => heap.held[block],
 };
 
-function summary(heap) {
+/** All the blocks in one bar, by what their bytes are doing. */
+function splitBar(split) {
+  const parts = Object.keys(PARTS).filter((part) => split[part] > 0);
+  const piece = (part) =>
+    element(
+      "span",
+      {
+        class: part,
+        style: `flex-grow: ${split[part]}`,
+        title: `${size(split[part])} ${PARTS[part]}`,
+      },
+      PARTS[part],
+    );
+  return element("div", { class: "whole", "aria-hidden": "true" }, parts.map(piece));
+}
+
+function summary(heap, split) {
   const { program } = heap.replay;
-  const split = heap.split();
   const reserved = Object.values(split).reduce((sum, bytes) => sum + bytes);
   const parts = Object.entries(PARTS)
     .filter(([part]) => split[part])
@@ -142,7 +157,8 @@ function panel(scene, replay, width, limit, open) {
     { class: "cards", style: `--columns: ${columns}` },
     cards(scene, heap, shown, shareOf(width, columns), open),
   );
-  return [failed, summary(heap), grid, limit.note(heap.blocks.length)];
+  const split = heap.split();
+  return [failed, splitBar(split), summary(heap, split), grid, limit.note(heap.blocks.length)];
 }
 
 /** The replay on each side: at first those that have blocks to show. */
@@ -182,7 +198,7 @@ export function showBlocks(host, scene, width, open) {
     element(
       "p",
       { class: "note" },
-      "Each block has its own scale. Tenants have the colour of their line, and hatching is free. Click a tenant for its details.",
+      "Each block, and each axis of an image, has its own scale. Tenants have the colour of their line, and hatching is free. Click a tenant for its details.",
     ),
   );
 }
