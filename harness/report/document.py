@@ -30,6 +30,8 @@ class Sentence(NamedTuple):
     tone: Tone = Tone.PLAIN
     event: int | None = None
     """The moment that it is about, to which a page with an explorer can go."""
+    allocation: str | None = None
+    """The id of an allocation to pick there."""
 
 
 class Copyable(NamedTuple):

@@ -14,6 +14,7 @@ from harness.traces.stacks import Frame
 from harness.workflows.scenes import thinning
 from tests import policies
 from tests.support import DATA, events
+from tests.torch_oracle import Torch
 from tests.viewer.support import HOSTILE, fits, pixel, plotted, rows, shown_range
 from tests.workflows.test_explain_program import failing
 
@@ -92,6 +93,9 @@ def test_a_finding_goes_to_its_moment_and_the_address_keeps_the_view(visit, leak
     expect(event_box(page)).to_be_in_viewport()
     expect(page.locator(".heap .summary")).to_contain_text(split_of(found["rows"][0]))
 
+    page.go_back()
+    expect(event_box(page)).not_to_have_value(str(split["event"]))
+
     start, end = (pixel(timeline(page), x, 1e6) for x in (100, 300))
     page.mouse.move(*start)
     page.mouse.down()
@@ -165,6 +169,7 @@ def test_a_search_and_a_click_give_an_allocation_whose_names_stay_text(visit, tm
         "main.py": [HOSTILE, "first"],
         "finish": ["last"],
         "FIRST": ["first"],
+        "id last": ["last"],
         "nowhere": [],
         "<img": [HOSTILE],
     }.items():
@@ -215,6 +220,22 @@ def test_a_snapshot_with_no_history_has_its_one_moment(visit, tmp_path):
     expect(page.locator(".heap .summary")).to_contain_text("20.0 MiB live, 780 MiB in holes")
 
 
+def test_a_recording_that_begins_mid_run_starts_with_what_was_live(visit, tmp_path):
+    torch = Torch()
+    for _ in range(3):
+        torch.alloc(4 << 20)
+    before = len(pickle.loads(torch.snapshot())["device_traces"][0])
+    torch.alloc(2 << 20)
+    snapshot = pickle.loads(torch.snapshot())
+    del snapshot["device_traces"][0][:before]
+
+    page = visit(reported(tmp_path, snapshot)[0], "at=0")
+
+    expect(page.locator(".said")).to_contain_text("12.0 MiB live")
+    assert [row[2] for row in rows(page.locator(".allocations"))] == ["before"] * 3
+    assert shown_range(timeline(page)) == [2, 4]
+
+
 def test_an_expandable_segment_has_the_figures_of_its_pages(visit, tmp_path):
     spec = "torch-caching:expandable_segments=true"
     file, found = reported(tmp_path, DATA / "torch" / "requests_0.csv.gz", spec)
@@ -257,6 +278,8 @@ def test_a_failed_row_opens_where_it_stopped(visit, tmp_path, spec):
     assert row["outcome"] in ("oom", "error")
     expect(page.locator(".heap .fault")).to_contain_text(row["message"])
     assert plotted(timeline(page))["failure"]["x"] == [int(event_box(page).input_value()) + 0.5]
+    expect(page.locator(".said")).to_contain_text("failed")
+    assert set(plotted(timeline(page))["capacity"]["y"]) == {8192}
     page.get_by_role("button", name="End", exact=True).click()
     expect(page.locator(".heap")).to_contain_text("had ended")
 

@@ -46,6 +46,8 @@ class ProgramTable:
 
     name: str
     events: int
+    inherited: int
+    """How many events only stand for what was live when the recording began. They come first."""
     born: Ints
     span: Ints
     """In events. What is never freed lasts until `events`."""
@@ -132,6 +134,7 @@ class Scene:
     first_program: int
     first_event: int
     """Where the page opens."""
+    capacity_bytes: int | None
     notes: Sequence[str]
     """What it leaves out."""
 

@@ -71,6 +71,13 @@ export class View {
     write();
   }
 
+  /** Keep the present view in the browser's history, so that Back returns to it after a jump. */
+  remember() {
+    if (location.protocol === "about:") return;
+    history.replaceState(null, "", `#${state}`);
+    history.pushState(null, "");
+  }
+
   /** Call `react` whenever one of the names changes, by a control or by the address. */
   watch(names, react) {
     this.#listeners.push({ keys: names.map((name) => this.prefix + name), react });

@@ -50,7 +50,10 @@ def _unit(metric: str) -> str:
 
 
 def _points(ends: Ends | None) -> tuple[CommitPoint, CommitPoint]:
-    before, now = CommitPoint("baseline", "the stored figures"), CommitPoint("now", "as it is here")
+    before, now = (
+        CommitPoint("baseline", "the stored figures"),
+        CommitPoint("now", "the working tree"),
+    )
     if ends and ends.then:
         before = CommitPoint(ends.then.hash, ends.then.subject)
     if ends and ends.head:

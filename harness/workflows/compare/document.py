@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from harness.engine.conditions import Conditions
 from harness.engine.result import Result
-from harness.report.document import Document, Medium, Part, Section, Sentence
+from harness.report.document import Document, Medium, Part, Section, Sentence, Tone
+from harness.report.text import plural
 from harness.workflows import self_check, wording
-from harness.workflows.compare import charts, page, ranking, tables
+from harness.workflows.compare import page, ranking, tables
 
 _TITLE = "allocator comparison"
 _MOST_UNFOLDED = 4
+_MOST_FAILURES = 3
 
 
 def comparison_document(rows: Sequence[Result], conditions: Conditions, medium: Medium) -> Document:
@@ -20,12 +22,29 @@ def comparison_document(rows: Sequence[Result], conditions: Conditions, medium: 
         return Document(_TITLE, findings, list(_by_device(rows)), tables.legend(rows))
     if medium is Medium.MARKDOWN:
         return Document(_TITLE, [finding, *warnings], list(_by_trace(rows)))
+    findings = [finding, *_failures(rows), *warnings]
+    return Document(_TITLE, findings, list(page.sections(rows)), [_setting(rows, conditions)])
+
+
+def _failures(rows: Sequence[Result]) -> Iterator[Sentence]:
+    failed = [row for row in rows if row.outcome not in ("ok", "unsupported")]
+    for row in failed[:_MOST_FAILURES] if len(rows) > 1 else ():
+        told = f"{row.allocator} on {row.trace} is {row.outcome}: {self_check.own_message(row)}."
+        yield Sentence(told, tables.TONES[row.outcome])
+    if rest := failed[_MOST_FAILURES:]:
+        yield Sentence(f"All rows has {plural(len(rest), 'more failure')}.", Tone.FAULT)
+
+
+def _setting(rows: Sequence[Result], conditions: Conditions) -> str:
     devices = " and ".join(dict.fromkeys(row.device for row in rows))
-    note = (
-        f"Replayed on {devices}{wording.under(conditions)}. A policy marked \u2020 had foresight: "
-        "it saw every lifetime before placing the first."
-    )
-    return Document(_TITLE, [finding, *warnings], list(page.sections(rows)), [note])
+    told = [f"Replayed on {devices}{wording.under(conditions)}."]
+    if any(row.foresight for row in rows):
+        told.append("\u2020 had foresight: it saw every lifetime before placing the first.")
+    if any(row.native for row in rows):
+        told.append("\u2021 is native, so its time does not compare with Python's.")
+    if not all(row.exact for row in rows):
+        told.append("A real malloc runs on this machine, and its memory is measured, not exact.")
+    return " ".join(told)
 
 
 def _by_device(rows: Sequence[Result]) -> Iterator[Section]:
@@ -52,10 +71,3 @@ def _by_trace(rows: Sequence[Result]) -> Iterator[Section]:
             caption=tables.caption(group[0]),
             folded=len(groups) > _MOST_UNFOLDED,
         )
-
-
-def over_time(groups: page.Groups) -> Iterator[Section]:
-    """For each group of one trace's rows: the curves, and what each peak is made of."""
-    names = charts.series_names([row for group in groups for row in group])
-    yield from page.timelines(groups, names)
-    yield page.splits(groups, names)

@@ -8,7 +8,21 @@ from allocators.api import Block, Image
 from allocators.lifetimes import Ints, Mask
 from allocators.parts.chunks import Chunk, ChunksBySize
 from harness.engine.heap import Heap
-from harness.report.series import Floats, HeapChart, HeapLayer, ImagesChart, ImageTile
+from harness.engine.result import Result
+from harness.report.document import Gallery, Picture, Section
+from harness.report.series import (
+    Floats,
+    HeapChart,
+    HeapLayer,
+    ImagesChart,
+    ImageTile,
+    SeriesName,
+    SplitBar,
+    SplitChart,
+)
+from harness.report.series.comparison import SPLIT_PAINTS
+from harness.report.text import size
+from harness.workflows.explain.unused import Unused
 
 MOST_IMAGES = 60
 
@@ -36,9 +50,9 @@ def heap_over_time(heap: Heap, marks: Sequence[int]) -> HeapChart:
                 marked |= (start <= event) & (event < end)
             edges = np.r_[0, (moments[:-1] + moments[1:] + 1) // 2, heap.events]
             start, end = (edges[np.searchsorted(moments, times)] for times in (start, end))
-        size = height.astype(float)
-        keep = _most_telling((end - start) * size, marked)
-        layers.append(HeapLayer(part, _KEY[part], start[keep], end[keep], bottom[keep], size[keep]))
+        tall = height.astype(float)
+        keep = _most_telling((end - start) * tall, marked)
+        layers.append(HeapLayer(part, _KEY[part], start[keep], end[keep], bottom[keep], tall[keep]))
     top = max(float((base + blocks.nbytes).max(initial=0)), 1.0)
     return HeapChart(heap.events, top, tuple(layers), tuple(marks))
 
@@ -87,6 +101,22 @@ def _stack(heap: Heap) -> Floats:
     if pages:
         base[pages.row] = base[pages.range] + pages.number * blocks.nbytes[pages.row]
     return base
+
+
+def segments(row: Result, unused: Unused) -> Section:
+    """For a snapshot with no history: what its reserved bytes were doing."""
+    parts = {
+        "live": row.peak_live_bytes,
+        "external": unused.pinned_bytes,
+        "cached": unused.cached_bytes,
+    }
+    bar = SplitBar(SeriesName(0, "reserved"), parts, size(sum(parts.values())))
+    meanings = ("requested by the program", "unused in occupied segments", "idle segments")
+    key = [
+        (SPLIT_PAINTS[part], part, meaning) for part, meaning in zip(parts, meanings, strict=True)
+    ]
+    picture = Picture(SplitChart((bar,)), "What the reserved bytes were doing")
+    return Section("The segments", [Gallery([picture], key)])
 
 
 def images(heap: Heap) -> ImagesChart | None:

@@ -6,6 +6,7 @@ from harness.report import cells
 from harness.report.cells import Cell
 from harness.report.document import Copyable, Part, Section, Sentence, Table, Tone, sentences
 from harness.report.text import plural, size
+from harness.workflows import self_check
 from harness.workflows.explain.advice import advise
 from harness.workflows.explain.failures import Oom
 from harness.workflows.explain.leaks import FEWEST_STEPS, Leak
@@ -37,7 +38,8 @@ def verdict(study: Study) -> Sentence:
     row = study.row
     stop = row.detail.log and row.detail.log.stop
     if row.outcome not in ("ok", "oom"):
-        return Sentence(f"The replay is {row.outcome}.", event=stop.event if stop else None)
+        text = f"The replay is {row.outcome}: {self_check.own_message(row)}."
+        return Sentence(text, event=stop.event if stop else None)
     if study.failures:
         oom = study.failures[-1]
         why = "too much was live" if oom.cause == "live" else "its free memory was in pieces"
@@ -47,7 +49,11 @@ def verdict(study: Study) -> Sentence:
     if study.leaks:
         text = f"{study.leaks[0].site} keeps {_rate(study.leaks[0])}."
         return Sentence(text, event=study.last_step_event)
-    text = f"{size(row.peak_live_bytes)} is live of {size(row.peak_reserved_bytes)} reserved"
+    live, reserved = size(row.peak_live_bytes), size(row.peak_reserved_bytes)
+    text = f"{live} is live of {reserved} reserved"
+    if study.trace.has_history:  # the two peaks need not come together
+        about = "" if row.exact else "about "
+        text = f"Live memory peaks at {live}, and reserved at {about}{reserved}"
     if top := study.holders.top:
         text += f"; {top.site} holds {size(top.bytes)}"
     return Sentence(f"{text}.", event=study.live_peak_event)
@@ -93,7 +99,7 @@ def _out_of_memory(study: Study) -> Iterator[Part]:
 
 
 def _findings(study: Study) -> list[Sentence]:
-    return [Sentence(finding.sentence, event=finding.event) for finding in study.findings]
+    return [Sentence(f.sentence, event=f.event, allocation=f.allocation) for f in study.findings]
 
 
 def _failure(oom: Oom) -> Iterator[Part]:

@@ -91,12 +91,16 @@ class Explanation(Answer):
         events = [p.event for p in said if isinstance(p, Sentence) and p.event is not None]
         study, rows = self.study, [self.row]
         steps = study.steps.starts if study.steps else None
-        subject = Subject(rows, [study.trace], events, steps)
+        subject = Subject(rows, [study.trace], events, steps, study.capacity)
         return Section("Explore", [explorer_of([subject], series_names(rows))])
 
     def _pictures(self) -> Iterator[Section]:
         log = self.row.detail.log
-        if not self.study.trace.has_history or log is None or not len(log.blocks):
+        if log is None or not len(log.blocks):
+            return
+        if not self.study.trace.has_history:
+            if self.study.unused:
+                yield charts.segments(self.row, self.study.unused)
             return
         heap = Heap(self.row)
         marks = sorted({f.figures["event"] for f in self.findings if "event" in f.figures})

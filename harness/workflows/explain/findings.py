@@ -36,6 +36,14 @@ class Finding:
         event: int | None = self.figures.get("event", self.about)
         return event
 
+    @property
+    def allocation(self) -> str | None:
+        """The id of the first one that it names."""
+        figures = self.figures
+        named = figures.get("pinned_by") or figures.get("requests") or [figures.get("request", {})]
+        id: str | None = named[0].get("id")
+        return id
+
 
 def find(result: Result, capacity: int | None) -> list[Finding]:
     if result.detail.log is None and result.outcome == "ok":

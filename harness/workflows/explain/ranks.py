@@ -2,15 +2,25 @@
 
 import re
 import statistics
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 from allocators.specs.spec import Spec
 from harness.engine.job import Job
 from harness.engine.result import Result
 from harness.report import cells
-from harness.report.document import Document, Medium, Sentence, Table, Tone, sentences
+from harness.report.document import (
+    Document,
+    Medium,
+    Part,
+    Section,
+    Sentence,
+    Table,
+    Tone,
+    sentences,
+)
+from harness.report.series import SeriesName
 from harness.report.text import plural, size
 from harness.traces.checkouts import with_files_of
 from harness.traces.columns import FAILURES
@@ -18,6 +28,7 @@ from harness.traces.trace import Trace
 from harness.workflows import self_check
 from harness.workflows.answer import Answer, Record
 from harness.workflows.bench import Bench
+from harness.workflows.compare import page
 from harness.workflows.explain.failures import Oom
 from harness.workflows.sites import SiteChange, by_site, rows_at_peak, site_changes
 from harness.workflows.status import Status
@@ -100,7 +111,17 @@ class Ranks(Answer):
         if any(rank.row.earlier_bytes for rank in self.ranks):
             notes.append("The live peak counts what was live before each recording began.")
         title = plural(len(self.ranks), "rank")
-        return Document(title, self._findings(), [Table(header, rows, tones=tones)], notes)
+        parts: list[Part] = [Table(header, rows, tones=tones)]
+        if medium is Medium.PAGE:
+            parts += self._explored()
+        return Document(title, self._findings(), parts, notes)
+
+    def _explored(self) -> Iterator[Section]:
+        """The typical rank, and the outlier beside it. Each row goes by its rank's name."""
+        ranks = [rank for rank in (self.typical, self.outlier) if rank]
+        names = {rank.name: SeriesName(n, rank.row.allocator) for n, rank in enumerate(ranks)}
+        rows = [replace(rank.row, allocator=rank.name) for rank in ranks]
+        return page.explored([rows], names, note="These are the typical rank and any outlier.")
 
     def _findings(self) -> list[Sentence]:
         odd, typical = self.outlier, self.typical
@@ -138,7 +159,8 @@ def side_by_side(traces: Sequence[Trace], spec: Spec, bench: Bench) -> Ranks:
     rows = []
     for number, trace in enumerate(traces, 1):
         bench.doing(f"replaying rank {number} of {len(traces)}")
-        rows += self_check.rows_of([Job(trace, spec, bench.conditions)], bench.executor)
+        job = Job(trace, spec, bench.conditions, "log")
+        rows += [page.with_trace(row, job) for row in self_check.rows_of([job], bench.executor)]
     peaks = [row.peak_live_bytes + row.earlier_bytes for row in rows]
     if len(set(peaks)) == 1 and all(row.outcome == "ok" for row in rows):
         peaks = [row.peak_reserved_bytes or 0 for row in rows]

@@ -71,8 +71,11 @@ def _scene(subject: Subject, cut: thinning.Cut, names: Names) -> Scene:
         program_table(trace, rows, subject.step_times)
         for trace, rows in zip(programs, cut.rows, strict=True)
     ]
-    first = subject.marked[0] if subject.marked else int(subject.live[subject.largest].argmax())
-    return Scene(tables, replays, cut.moments, subject.largest, first, _notes(subject, cut))
+    largest, notes = subject.largest, _notes(subject, cut)
+    first = subject.marked[0] if subject.marked else -1
+    if first < tables[largest].inherited:
+        first = int(subject.live[largest].argmax())
+    return Scene(tables, replays, cut.moments, largest, first, subject.capacity, notes)
 
 
 def _notes(subject: Subject, cut: thinning.Cut) -> list[str]:

@@ -10,6 +10,7 @@ from allocators.lifetimes import Ints
 from harness.engine.metrics import reserved_bytes
 from harness.engine.result import Result
 from harness.traces.trace import Trace
+from harness.workflows.sites import inherited_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +22,7 @@ class Subject:
     """Events that the page speaks of. It opens at the first."""
     step_times: Ints | None = None
     """Where steps begin, if that is known better than from the trace's own marks."""
+    capacity: int | None = None
 
     @functools.cached_property
     def programs(self) -> list[Trace]:
@@ -51,6 +53,10 @@ class Subject:
     def reserved(self) -> list[Ints | None]:
         """For each row that shows them, the bytes after each event, or within it at the peak."""
         return list(map(_reserved, self.rows, self.traces))
+
+
+def inherited_events(trace: Trace) -> int:
+    return inherited_rows(trace) if trace.has_history else len(trace.events)
 
 
 def _reserved(row: Result, trace: Trace) -> Ints | None:

@@ -25,6 +25,7 @@ from harness.traces.columns import STACK, STEPS
 from harness.traces.events import EventKind, events_before
 from harness.traces.stacks import Stack, own_frame
 from harness.traces.trace import Trace, encode
+from harness.workflows.scenes.subject import inherited_events
 from harness.workflows.scenes.thinning import exists_at, failure_events
 from harness.workflows.sites import line_codes, stream_name
 
@@ -43,6 +44,7 @@ def program_table(trace: Trace, rows: Ints, step_times: Ints | None) -> ProgramT
     return ProgramTable(
         name=trace.name,
         events=len(trace.events),
+        inherited=inherited_events(trace),
         born=born[rows],
         span=died[rows] - born[rows],
         nbytes=table.nbytes[rows],

@@ -13,7 +13,7 @@ from allocators.lifetimes import Ints, Mask
 from harness.traces.columns import FAILURES
 from harness.traces.events import events_before
 from harness.traces.trace import Trace
-from harness.workflows.scenes.subject import Subject
+from harness.workflows.scenes.subject import Subject, inherited_events
 
 MOST_ENTRIES = 1_600_000
 """Allocations, placements and blocks in one page. Each takes from two to eight bytes of it."""
@@ -72,7 +72,7 @@ def failure_events(trace: Trace) -> list[tuple[int, int]]:
 
 def _needed(subject: Subject) -> Ints:
     stops = (row.detail.log and row.detail.log.stop for row in subject.rows)
-    ends = (len(trace.events) - 1 for trace in subject.programs)
+    ends = (max(n - 1, 0) for t in subject.programs for n in (inherited_events(t), len(t.events)))
     failures = (event for trace in subject.programs for event, _ in failure_events(trace))
     return np.array([0, *subject.marked, *ends, *failures, *(s.event for s in stops if s)])
 

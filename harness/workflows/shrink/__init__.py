@@ -18,7 +18,7 @@ from harness.system import signals
 from harness.traces.trace import Trace
 from harness.workflows.answer import Answer, Place, Record
 from harness.workflows.bench import Bench, Options
-from harness.workflows.compare.document import over_time
+from harness.workflows.compare import charts, page
 from harness.workflows.shrink.files import Reproducer
 from harness.workflows.shrink.problem import Evidence, Problem
 from harness.workflows.shrink.shrinker import Shrinker
@@ -57,7 +57,7 @@ class Shrunk(Answer):
     def _saved(self, files: Reproducer, executor: Executor) -> Self:
         def confirm(reloaded: Trace) -> Evidence:
             named = replace(reloaded, name=self.trace.name)
-            found = _measure(named, self.problem, self.conditions, executor, "curve")
+            found = _measure(named, self.problem, self.conditions, executor, "log")
             if not self.problem.shows_in(found):
                 raise InputError(
                     f"{files.trace} was not written: read back, it no longer shows that "
@@ -87,7 +87,10 @@ class Shrunk(Answer):
         told = [f"{share} show that {self.problem}.", f"On them {self.evidence}."]
         if self.files:
             told.append(f"Wrote {', '.join(map(str, self.files.paths))}.")
-        parts = list(over_time([self.evidence.rows])) if medium is Medium.PAGE else []
+        parts, rows = [], self.evidence.rows
+        if medium is Medium.PAGE:
+            names = charts.series_names(rows)
+            parts = [*page.explored([rows], names), page.splits([rows], names)]
         return Document(f"{self.whole.name}, shrunk", sentences(told), parts)
 
 
@@ -135,7 +138,7 @@ def shrink(
             minimal = True
         except KeyboardInterrupt:
             minimal = False
-        evidence = _measure(shrinker.best, problem, conditions, executor, "curve")
+        evidence = _measure(shrinker.best, problem, conditions, executor, "log")
         shrunk = Shrunk(shrinker.best, whole, problem, evidence, minimal, conditions, timeout)
         if files:
             shrunk = shrunk._saved(files, executor)
@@ -167,4 +170,5 @@ def _require_a_trace_at_fault(
 def _measure(
     trace: Trace, problem: Problem, conditions: Conditions, executor: Executor, keep: Keep = "row"
 ) -> Evidence:
-    return Evidence(*executor.rows([Job(trace, spec, conditions, keep) for spec in problem.specs]))
+    jobs = [Job(trace, spec, conditions, keep) for spec in problem.specs]
+    return Evidence(*map(page.with_trace, executor.rows(jobs), jobs))

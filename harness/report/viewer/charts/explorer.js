@@ -34,8 +34,12 @@ export async function mount(host, { scenes }, view) {
   const result = host.closest(several ? "main > section" : "main");
   for (const sentence of result.querySelectorAll("p[data-event]")) {
     const go = () => {
+      view.remember();
       view.set({ q: null, only: null });
       stage.goTo(Number(sentence.dataset.event));
+      const { id } = stage.scene.program.table;
+      const named = (row) => String(id[row]) === sentence.dataset.allocation;
+      view.set({ pick: stage.scene.liveRows().find(named) ?? null });
       host.scrollIntoView();
       stage.timeline?.plot.canvas.focus({ preventScroll: true });
     };

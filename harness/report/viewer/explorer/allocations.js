@@ -49,7 +49,7 @@ function narrowing(scene) {
 /** `open` shows one allocation's details. */
 export function showAllocations(host, scene, open) {
   const { program, view, moment } = scene;
-  const { id, born, span, events } = program.table;
+  const { id, born, span, events, inherited } = program.table;
   const [only, matches] = [narrowing(scene), scene.matches()];
   let rows = only ? those(scene.shownRows(), only.passes) : scene.liveRows();
   let title = only ? `Live allocations ${only.name}` : "Live allocations";
@@ -64,8 +64,8 @@ export function showAllocations(host, scene, open) {
       "aria-pressed": String(row === scene.picked),
     }),
     size(program.nbytes[row]),
-    count(born[row]),
-    born[row] + span[row] < events ? count(born[row] + span[row]) : "never",
+    born[row] < inherited ? "before" : count(born[row]),
+    born[row] + span[row] < events ? count(born[row] + span[row]) : "-",
     element(
       "span",
       { class: program.isLive(row, moment) ? null : "faint" },

@@ -163,7 +163,8 @@ function panel(scene, replay, width, limit, open) {
 
 /** The replay on each side: at first those that have blocks to show. */
 export function sides({ replays, view }) {
-  const usual = replays.toSorted((a, b) => !a.placements - !b.placements);
+  const bare = ({ placements, table }) => !placements || table.outcome === "unsupported";
+  const usual = replays.toSorted((a, b) => bare(a) - bare(b));
   return SIDES.slice(0, replays.length).map(
     (side, n) => replays[view.index(side, replays.length)] ?? usual[n],
   );
@@ -191,14 +192,16 @@ export function showBlocks(host, scene, width, open) {
   const order = choice("Order of blocks", Object.keys(ORDERS), view.number("order") ?? 0, (index) =>
     view.set({ order: index || null }),
   );
+  const drawn = panels.some((each) => each.querySelector("canvas"));
   fill(
     host,
-    element("div", { class: "controls" }, element("h3", {}, "Blocks"), order),
+    element("div", { class: "controls" }, element("h3", {}, "Blocks"), drawn && order),
     element("div", { class: "cards", style: `--columns: ${columns}` }, panels),
-    element(
-      "p",
-      { class: "note" },
-      "Each block, and each axis of an image, has its own scale. Tenants have the colour of their line, and hatching is free. Click a tenant for its details.",
-    ),
+    drawn &&
+      element(
+        "p",
+        { class: "note" },
+        "Each block, and each axis of an image, has its own scale. Tenants have the colour of their line, and hatching is free. Click a tenant for its details.",
+      ),
   );
 }

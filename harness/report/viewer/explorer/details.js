@@ -13,8 +13,11 @@ function lifetime({ program }, row, goTo) {
     link(`event ${count(event)}`, () => goTo(program.moments.event(moment)), {
       "data-key": `to ${event}`,
     });
-  const made = ["from ", visit(from, program.first[row])];
-  if (to >= events) return [...made, "; never freed"];
+  const made = [
+    "from ",
+    from < program.table.inherited ? "before the recording" : visit(from, program.first[row]),
+  ];
+  if (to >= events) return [...made, "; still live at the end"];
   return [...made, " until ", visit(to, program.last[row] - 1), `: ${plural(span[row], "event")}`];
 }
 

@@ -16,7 +16,15 @@ function places(scene) {
   return [...found, ["End", program.table.events - 1]];
 }
 
-function happening({ program, event }) {
+function happening({ program, event, moment, replays }) {
+  const stopped = replays.filter(
+    (each) => each.failed && each.program === program && each.end <= moment + 1,
+  );
+  const asked = stopped.length ? program.table.born.indexOf(event) : -1;
+  const refusal = ({ table }) =>
+    table.stop_event === event && asked >= 0
+      ? `that counts the ${size(program.nbytes[asked])} of allocation ${program.table.id[asked]}, at which ${table.policy.name} failed`
+      : `${table.policy.name} failed at event ${count(table.stop_event)}`;
   const { failures, trims, steps } = program.table;
   const step = steps.findLastIndex((first) => first <= event);
   const failed = failures.findLast((each) => each.event === event);
@@ -24,6 +32,7 @@ function happening({ program, event }) {
     step >= 0 && `in step ${count(step + 1)} of ${count(steps.length)}`,
     trims.includes(event) && "caches are trimmed",
     failed && `the next request, for ${size(failed.requested_bytes)}, failed`,
+    ...stopped.map(refusal),
     event >= program.table.events && "this recording has ended",
   ].filter(Boolean);
 }

@@ -22,6 +22,7 @@ function rules(name, x, top, style) {
 
 export class Timeline {
   #curves;
+  #ceiling;
 
   constructor(host, scene) {
     this.scene = scene;
@@ -30,14 +31,14 @@ export class Timeline {
       label: "Memory over time. Arrow keys move the moment, with Shift by one event; + and - zoom.",
       height: 300,
       view: scene.view,
-      extent: () => [0, scene.moments.events],
+      extent: () => [scene.start, scene.moments.events],
       leastSpan: 8,
       draw: (room) => this.#draw(room),
       ontap: (x, y) => this.#tap(x, y),
       keys: {
         ArrowLeft: by(-1),
         ArrowRight: by(1),
-        Home: () => this.goTo(0),
+        Home: () => this.goTo(scene.start),
         End: () => this.goTo(scene.moments.events - 1),
       },
     });
@@ -46,7 +47,8 @@ export class Timeline {
   }
 
   /** Picks an event, and brings it into sight. */
-  goTo(event) {
+  goTo(wish) {
+    const event = Math.max(wish, this.scene.start);
     const [from, to] = this.plot.range;
     const half = (to - from) / 2;
     const moved = from <= event && event < to ? {} : this.plot.showing(event - half, event + half);
@@ -95,13 +97,14 @@ export class Timeline {
       range,
       colour("ink"),
       ...["q", "off", "program"].map((name) => scene.view.text(name)),
+      scene.picked === null,
     ].join();
     if (this.#curves?.key !== key) this.#curves = { key, ...this.#sample(range, width) };
     const { marks, top } = this.#curves;
     return {
       x: countAxis(range, "event", narrow),
       y: byteAxis(top),
-      marks: [...marks, ...this.#cursor(top)],
+      marks: [...marks, ...this.#cursor(range, top)],
     };
   }
 
@@ -128,7 +131,14 @@ export class Timeline {
     const top = Math.max(...highest.filter(Number.isFinite)) * HEADROOM || 1;
     const areas = this.#areas(edges, samples);
     const landmarks = this.#landmarks(range, width, top);
-    this.legend.show([...areas, ...lines, ...landmarks].map(({ entry }) => entry).filter(Boolean));
+    const picked = this.scene.picked !== null && {
+      name: "the picked allocation's life",
+      tint: "accent",
+      dashes: "",
+    };
+    this.legend.show(
+      [...[...areas, ...lines, ...landmarks].map(({ entry }) => entry), picked].filter(Boolean),
+    );
     const tip = (n) => [
       `event ${count(moments.event(samples[n]))}: ${size(program.live[samples[n]])} live`,
       ...lines.map(({ entry, values }) => values[n] >= 0 && `${entry.name}: ${size(values[n])}`),
@@ -175,7 +185,14 @@ export class Timeline {
       }));
     if (!this.#stacked)
       for (const [n, { entry }] of reserved.entries()) entry.name = scene.nameOf(scene.replays[n]);
-    return [...reserved, ...others]
+    const capacity = scene.table.capacity_bytes;
+    this.#ceiling ??= capacity !== null && new Float64Array(scene.moments.length).fill(capacity);
+    const limit = {
+      curve: this.#ceiling,
+      end: scene.moments.length,
+      entry: { key: reserved.length + 1, name: "capacity", tint: "fault", dashes: "7,3" },
+    };
+    return [...reserved, ...others, limit]
       .filter(({ curve }) => curve)
       .map((line) => ({ ...line, on: this.legend.isOn(line.entry.key) }));
   }
@@ -242,14 +259,15 @@ export class Timeline {
     ];
   }
 
-  #cursor(top) {
+  #cursor([from, to], top) {
     const { event, picked, program } = this.scene;
     // On a layer of their own, so that the rest need not be painted again when they move.
     const above = (tint, width) => ({ ...stroke({ tint }, width), level: "overlay" });
-    const x =
+    const life =
       picked === null
         ? []
         : [program.table.born[picked], program.table.born[picked] + program.table.span[picked]];
+    const x = life.map((end) => Math.min(Math.max(end, from), to));
     return [
       {
         name: "lifetime",
@@ -257,7 +275,7 @@ export class Timeline {
         data: { x, y: x.map(() => top * 0.93) },
         style: above("accent", 4),
       },
-      rules("moment", [event + 0.5], top, above("ink", 2)),
+      rules("moment", from <= event + 0.5 && event < to ? [event + 0.5] : [], top, above("ink", 2)),
     ];
   }
 }
