@@ -81,3 +81,7 @@ class Graph:
     """The step before which each constant stands, where the source gives it a place."""
     dimensions: frozenset[str] = frozenset()
     """The names of its symbolic dimensions."""
+    caveats: tuple[str, ...] = ()
+    """What its figures leave out or assume, as clauses for a row's message."""
+    corrected: bool = False
+    """Whether the first release read this file into another trace, which has another digest."""
