@@ -19,6 +19,7 @@ from harness.engine.log import Gauged, Log, Stop
 from harness.engine.result import Detail, Result
 from harness.engine.runners import RUNNERS
 from harness.engine.runners.common import classify
+from harness.traces.columns import CAVEATS
 from harness.traces.trace import Trace
 
 REAL_DEVICE_REPEATS = 3
@@ -66,6 +67,15 @@ def crashed(job: Job, error: BrokenPolicy) -> Result:
 
 
 def run_job(job: Job, policy: Policy, device: Device) -> Result:
+    """Whatever the policy and the outcome, the message ends with the trace's caveats."""
+    row = _within_capacity(job, policy, device)
+    if not (caveats := "; ".join(caveat.text for caveat in job.trace.column(CAVEATS))):
+        return row
+    message = f"{row.message}; {caveats}" if row.message else caveats
+    return replace(row, message=message, detail=replace(row.detail, caveats=caveats))
+
+
+def _within_capacity(job: Job, policy: Policy, device: Device) -> Result:
     """Memory from before the recording takes its share of the capacity, whatever the runner."""
     capacity, earlier = job.conditions.capacity, job.trace.earlier_bytes
     if capacity is None or not earlier:

@@ -26,6 +26,8 @@ class Detail:
     """Where it first departs from the recording, if `matches_recording` is false."""
     warning: str = ""
     """The end of its message, if it is a what-if on a recording that was not reproduced."""
+    caveats: str = ""
+    """What the trace leaves out or assumes. In the message it comes just before the `warning`."""
 
 
 @dataclass(frozen=True, kw_only=True)

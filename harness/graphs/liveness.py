@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from allocators.api import Request
+from allocators.errors import shortened
 from allocators.lifetimes import Form
 from allocators.parts.extents import enlarged
 from allocators.planned import Plan
@@ -13,7 +14,9 @@ from allocators.recording import Recording
 from harness.graphs.model import Graph, GraphTensor
 from harness.graphs.spans import Span, bases, spans
 from harness.traces.builder import TraceBuilder
+from harness.traces.columns import CAVEATS
 from harness.traces.device_choice import choose_device
+from harness.traces.records import Caveat
 from harness.traces.trace import Trace
 
 log = logging.getLogger("allocbench")
@@ -37,7 +40,26 @@ def to_trace(runs: Sequence[Graph], device: str | None = None) -> Trace:
         unknown_size_skipped=len(_unsized(first)),
     )
     recording = None if runs[1:] else _recording(tensors)
-    return replace(trace, recording=recording, is_model=True, dimensions=first.dimensions)
+    trace = replace(trace, recording=recording, is_model=True, dimensions=first.dimensions)
+    return with_caveats(trace, runs)
+
+
+def with_caveats(trace: Trace, runs: Sequence[Graph]) -> Trace:
+    """The trace, saying what any of these runs leaves out or assumes."""
+    distinct = {id(graph): graph for graph in runs}.values()
+    told = list(dict.fromkeys(caveat for graph in distinct for caveat in graph.caveats))
+    if names := list(dict.fromkeys(name for graph in distinct for name in _unsized(graph))):
+        tensors = "1 tensor" if len(names) == 1 else f"{len(names):,} tensors"
+        told.insert(0, f"the figures leave out {tensors} of unknown size ({listed(names)})")
+    if not told:
+        return trace
+    return replace(trace, columns={**trace.columns, CAVEATS.name: tuple(map(Caveat, told))})
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    """The first few, for a caveat."""
+    shown = ", ".join(map(shortened, names[:most]))
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
 def events_in_a_run(graph: Graph) -> int:
@@ -61,10 +83,8 @@ def _unsized(graph: Graph) -> list[str]:
 
 def report_unsized(graph: Graph) -> list[str]:
     if names := _unsized(graph):
-        listed = ", ".join(names[:5])
-        if len(names) > 5:
-            listed += f" and {len(names) - 5:,} more"
-        log.warning("%s: leaving out tensors whose size cannot be inferred: %s", graph.name, listed)
+        some = listed(names, 5)
+        log.warning("%s: leaving out tensors whose size cannot be inferred: %s", graph.name, some)
     return names
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from allocators.lifetimes import Codes, Ints
 from harness.traces.features import Feature
 from harness.traces.records import (
+    Caveat,
     EarlierMemory,
     Failure,
     ForcedFlush,
@@ -115,6 +116,13 @@ class FailuresColumn(RecordsColumn):
         return tuple(failure._replace(stack=()) for failure in data)
 
 
+@dataclass(frozen=True, kw_only=True)
+class CaveatsColumn(RecordsColumn):
+    def shared(self, data: tuple[Any, ...]) -> tuple[Any, ...]:
+        """They name tensors, so only the fact that there were some is kept."""
+        return data and (Caveat("the figures are incomplete or rest on assumptions"),)
+
+
 @dataclass(frozen=True)
 class StackColumn(Column[Stacks]):
     """A call stack for each row."""
@@ -145,9 +153,10 @@ FORCED_FLUSHES = RecordsColumn(
 PRIVATE_POOLS = RecordsColumn(
     "private_pools", Feature.PRIVATE_POOLS, shareable=True, record=PrivatePool, of_any_rows=True
 )
+CAVEATS = CaveatsColumn("caveats", Feature.CAVEATS, shareable=True, record=Caveat, of_any_rows=True)
 FREE_REQUESTED = IntegerColumn("free_requested", Feature.DEFERRED_FREES, shareable=True)
 """Where a free had to wait for another stream: the time of the first event after it was asked."""
 
 _OF_ROWS = (LABEL, STACK, ALLOC_TIME, FREE_TIME, FREE_REQUESTED)
-_OF_THE_RUN = (FAILURES, STEPS, STREAM_NAMES, EARLIER, FORCED_FLUSHES, PRIVATE_POOLS)
+_OF_THE_RUN = (FAILURES, STEPS, STREAM_NAMES, EARLIER, FORCED_FLUSHES, PRIVATE_POOLS, CAVEATS)
 COLUMNS: dict[str, Column[Any]] = {column.name: column for column in (*_OF_ROWS, *_OF_THE_RUN)}

@@ -26,3 +26,4 @@ class Feature(StrEnum):
     PRIVATE_POOLS = "private pools"
     DEFERRED_FREES = "deferred frees"
     EARLIER = "earlier memory"
+    CAVEATS = "caveats"

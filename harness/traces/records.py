@@ -58,3 +58,9 @@ class EarlierMemory(NamedTuple):
     """Memory from before the recording began. It has no rows, and counts as live throughout."""
 
     nbytes: int
+
+
+class Caveat(NamedTuple):
+    """What the figures leave out or assume, as a clause for the message of every row."""
+
+    text: str

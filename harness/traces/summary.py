@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from harness.traces.columns import FAILURES, STACK, STEPS
+from harness.traces.columns import CAVEATS, FAILURES, STACK, STEPS
 from harness.traces.digest import digest
 from harness.traces.lines import place_of
 from harness.traces.records import Failure
@@ -51,6 +51,8 @@ def summarise(trace: Trace) -> dict[str, Any]:
         figures["marked_steps"] = len(steps)
     if failures := trace.column(FAILURES):
         figures["failures"] = [_failure(each) for each in failures]
+    if caveats := trace.column(CAVEATS):
+        figures["caveats"] = [caveat.text for caveat in caveats]
     if trace.earlier_bytes:
         figures["earlier_bytes"] = trace.earlier_bytes
         figures["peak_with_earlier_bytes"] = trace.peak_live_bytes + trace.earlier_bytes

@@ -75,6 +75,8 @@ def _described(key: str, value: Any) -> tuple[str, str]:
         return name, f"{text.size(value)} ({value:,} bytes)" if value >= 1024 else text.size(value)
     if key == "failures":
         return name, wording.some_of([_failure(each) for each in value])
+    if key == "caveats":
+        return name, "; ".join(value)
     if isinstance(value, bool):
         return name, "yes" if value else "no"
     if isinstance(value, list):

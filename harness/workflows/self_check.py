@@ -95,14 +95,22 @@ def marked(row: Result, warning: str | None) -> Result:
 
 
 def own_message(row: Result) -> str:
-    """For a document that gives the warning once, above its rows."""
-    if not row.detail.warning:
-        return row.message
-    return row.message.removesuffix(row.detail.warning).removesuffix("; ")
+    """For a document that gives the warning and the trace's caveats once, above its rows."""
+    message = row.message
+    for ending in filter(None, (row.detail.warning, row.detail.caveats)):
+        message = message.removesuffix(ending).removesuffix("; ")
+    return message
 
 
 def carried_by(rows: Iterable[Result]) -> list[str]:
-    return list(dict.fromkeys(row.detail.warning for row in rows if row.detail.warning))
+    rows = list(rows)
+    warnings = dict.fromkeys(row.detail.warning for row in rows if row.detail.warning)
+    return [*warnings, *caveats_of(rows)]
+
+
+def caveats_of(rows: Iterable[Result]) -> list[str]:
+    """Once for each trace."""
+    return list(dict.fromkeys(f"{r.trace}: {r.detail.caveats}" for r in rows if r.detail.caveats))
 
 
 def shown(warnings: Iterable[str]) -> list[Sentence]:

@@ -18,6 +18,7 @@ from harness.traces import columns
 from harness.traces.digest import digest
 from harness.traces.features import Feature
 from harness.traces.records import (
+    Caveat,
     EarlierMemory,
     Failure,
     ForcedFlush,
@@ -53,6 +54,7 @@ def with_every_feature():
         columns.PRIVATE_POOLS: (PrivatePool(1, 3),),
         columns.FREE_REQUESTED: np.array([1, -1, -1, -1]),
         columns.EARLIER: (EarlierMemory(64),),
+        columns.CAVEATS: (Caveat("loop secret is counted once"),),
     }
     return replace(
         trace,
@@ -95,6 +97,7 @@ VALUES = {
     Feature.PRIVATE_POOLS: lambda t: t.column(columns.PRIVATE_POOLS),
     Feature.DEFERRED_FREES: lambda t: t.column(columns.FREE_REQUESTED).tolist(),
     Feature.EARLIER: lambda t: t.earlier_bytes,
+    Feature.CAVEATS: lambda t: t.column(columns.CAVEATS),
 }
 
 
@@ -127,6 +130,7 @@ def test_features_are_those_of_the_rows_that_are_left():
         Feature.EARLIER,
         Feature.FORCED_FLUSHES,
         Feature.PRIVATE_POOLS,
+        Feature.CAVEATS,
     }
 
 
@@ -154,6 +158,7 @@ def test_drop_labels_leaves_no_stack_or_time_anywhere_in_the_file(write, cli):
         "earlier": [[64]],
         "forced_flushes": [[3, False, False]],
         "private_pools": [[1, 3]],
+        "caveats": [["the figures are incomplete or rest on assumptions"]],
     }
 
 

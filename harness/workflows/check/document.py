@@ -12,6 +12,7 @@ from harness.workflows.check.baseline import LIVE
 from harness.workflows.check.gate import Change, RowStatus, Ruling, Verdict
 from harness.workflows.commits import held
 from harness.workflows.commits.pace import SECONDS
+from harness.workflows.self_check import caveats_of
 from harness.workflows.wording import who_grew
 
 _PEAK, _MOST_CAUSES = "peak_reserved_bytes", 10
@@ -30,6 +31,7 @@ def gate_document(
     headline = Sentence(_headline(rulings, verdict, updated), Tone.STRONG)
     table = _changes([ruling for ruling in rulings if not (updated and ruling.status == "new")])
     notes = _notes(rulings)
+    notes += [f"{each}." for each in caveats_of(ruling.result for ruling in rulings)]
     if against:
         notes = [_compared_with(against, rulings), *notes]
     if not updated and verdict not in ("broken", "interrupted"):

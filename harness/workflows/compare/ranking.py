@@ -38,7 +38,7 @@ def by_trace(rows: Iterable[Result]) -> list[list[Result]]:
 
 
 def notes(rows: Sequence[Result]) -> list[list[str]]:
-    """What applies to each of one trace's rows: best, best reuse, foresight, native, measured."""
+    """What applies to each of one trace's rows: best, best reuse, foresight, native and so on."""
 
     def cost(row: Result) -> tuple[int, bool, int]:
         return ranked_bytes(row), row.device_calls is None, row.device_calls or 0
@@ -59,6 +59,8 @@ def notes(rows: Sequence[Result]) -> list[list[str]]:
             found.append("native")
         if row.outcome == "ok" and not row.exact:
             found.append("measured")
+        if row.outcome == "ok" and row.detail.caveats:
+            found.append("see warning")
         return found
 
     return [about(row) for row in rows]

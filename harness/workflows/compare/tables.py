@@ -30,8 +30,9 @@ _MARKS = {
     "foresight": ("f", "had foresight"),
     "native": ("n", "native: its time does not compare with Python's"),
     "measured": ("m", "measured: resident memory, not exact"),
+    "see warning": ("!", "leaves something out, or assumes it: see the warning"),
 }
-_OWN_LINE = ("native", "measured")
+_OWN_LINE = ("native", "measured", "see warning")
 
 
 def waste_parts(rows: Sequence[Result]) -> list[str]:

@@ -69,7 +69,8 @@ class Explanation(Answer):
 
     @property
     def _warnings(self) -> list[str]:
-        return [self.study.warning] if self.study.warning else []
+        own = [self.study.warning] if self.study.warning else []
+        return [*own, *self_check.caveats_of([self.study.row])]
 
     def _records(self) -> list[Record]:
         return [{"topic": finding.topic, "sentence": finding.sentence} for finding in self.findings]

@@ -12,6 +12,7 @@ from harness.engine.heap import Heap, Occupied
 from harness.engine.metrics import peak_event, reserved_bytes
 from harness.engine.result import Result
 from harness.report.text import plural
+from harness.workflows.self_check import own_message
 
 _TOP = 3
 _PARTS = {
@@ -90,7 +91,7 @@ def _from_outside(result: Result) -> Iterator[Finding]:
         f"and at the end it holds {size(result.final_reserved_bytes or 0)}."
     )
     yield Finding("split", sentence, figures)
-    note = f" The figures are {result.message}." if not result.exact else ""
+    note = f" The figures are {own_message(result)}." if not result.exact else ""
     unseen = "Its blocks cannot be seen, so what the rest is made of is unknown."
     yield Finding("outcome", unseen + note, {})
 

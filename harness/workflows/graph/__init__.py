@@ -53,7 +53,8 @@ class GraphMemory(Answer):
         if self.plans:
             traces = {plan.device: plan.trace for plan in self.plans}
             sizes = {name: len(trace) for name, trace in traces.items()}
-            return traces[choose_device(self.host.name, self.device, sizes)]
+            chosen = traces[choose_device(self.host.name, self.device, sizes)]
+            return liveness.with_caveats(chosen, [self.host])
         # Runs differ only in their tensors' sizes, so one merge serves them all.
         hosts = [replace(self.host, tensors=run.tensors) for run in self.runs]
         return liveness.to_trace(hosts, self.device)
@@ -67,6 +68,8 @@ class GraphMemory(Answer):
             "unsized": self.unsized,
             "host_peak_bytes": self.host_peak,
         }
+        if self.host.caveats:
+            figures["caveats"] = list(self.host.caveats)
         if self.plans is not None:
             figures["devices"] = [plan.to_dict() for plan in self.plans]
         return figures
@@ -83,6 +86,7 @@ class GraphMemory(Answer):
         told = [
             *wording.findings(self.host, self.steps, self.pressure, self.host_peak),
             *wording.caveats(self.unsized, [] if self.device else list(devices(self.host))),
+            *(f"Note that {caveat}." for caveat in self.host.caveats),
             *about_plans,
             *workspaces.caveats(self.plans or [], self.steps),
         ]

@@ -44,7 +44,7 @@ def figures(tuning: Tuning) -> dict[str, Any]:
         "onnxruntime": (ort := tuning.ort)
         and {"allocator": ort.spec.typed, "config": ort.config, "lines": ort.lines},
         "notes": notes(tuning),
-        "warnings": tuning.warnings,
+        "warnings": _warnings(tuning),
     }
 
 
@@ -53,13 +53,17 @@ def tuning_document(tuning: Tuning, medium: Medium, replays: Replays | None = No
     findings: list[Sentence | Copyable] = []
     for told, line in _advice(tuning):
         findings += [Sentence(told), Copyable(line)] if line else [Sentence(told)]
-    findings += [*_about_ort(tuning), *self_check.shown(tuning.warnings)]
+    findings += [*_about_ort(tuning), *self_check.shown(_warnings(tuning))]
     parts = titled(tables.by_title(tuning))
     if medium is Medium.PAGE:
         parts = list(page.sections(tuning, parts, replays))
     traces = wording.some_of([trace.name for trace in tuning.traces])
     title = f"tuning for {traces}{wording.under(tuning.conditions)}"
     return Document(title, findings, parts, notes(tuning))
+
+
+def _warnings(tuning: Tuning) -> list[str]:
+    return [*tuning.warnings, *self_check.caveats_of(tuning.rows)]
 
 
 def _advice(tuning: Tuning) -> list[Paragraph]:
