@@ -63,6 +63,8 @@ class Trace:
     """False for a snapshot of the live blocks alone, which can be described but not replayed."""
     dimensions: frozenset[str] = frozenset()
     """The symbolic dimensions of the model that it was just derived from. No file stores them."""
+    corrected: bool = False
+    """Whether the first release may have read that model into other rows. Nor is this stored."""
 
     @classmethod
     def from_rows(
