@@ -1,5 +1,6 @@
 """The baseline file: the figures that a project has accepted, one row to a line."""
 
+import functools
 import json
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -60,6 +61,8 @@ class Content(NamedTuple):
 
     digest: str
     lines: tuple[HeldLine, ...] = ()
+    corrected: bool = False
+    """Whether the first release may have read the same model into another digest. Not stored."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,11 @@ class Baseline:
     """Whether a trace whose content changed is compared like any other."""
     build: str = ""
     """A shell command, to be run at the top of the checkout before measuring."""
+
+    @functools.cached_property
+    def recent_digests(self) -> frozenset[str]:
+        """Those that the first release cannot have stored, since it stored no live peak."""
+        return frozenset(e.content.digest for e in self.entries.values() if LIVE in e.figures)
 
 
 def allowance(tolerance: str, accepted: int) -> Fraction:

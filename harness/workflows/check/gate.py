@@ -25,6 +25,10 @@ RowStatus = Literal[
 Verdict = Literal["broken", "regressed", "nothing measured", "interrupted", "passed"]
 
 NO_TRACE = Content("")
+MISREAD = (
+    "the baseline is from the first release, which misread this model, so a figure may have "
+    "moved for that reason alone; --update takes the new figures"
+)
 
 
 class Change(NamedTuple):
@@ -45,6 +49,8 @@ class Ruling:
     pace: Pace | None = None
     note: str = ""
     """What of the row was not compared, and why."""
+    misread: bool = False
+    """Whether the accepted figures are the first release's, of a model that it read otherwise."""
 
     @property
     def compared(self) -> bool:
@@ -78,7 +84,7 @@ class Ruling:
             "status": self.status,
             "changes": changes,
             **conditions,  # any others come last, so that the CSV's columns keep their places
-            "note": self.note,
+            "note": self.note or (MISREAD if self.misread else ""),
             "time": self.pace and asdict(self.pace),
             "grown_lines": [line.to_dict() for line in self.grown_lines],
         }
@@ -92,7 +98,10 @@ def judge(baseline: Baseline, cell: RowKey, result: Result, content: Content) ->
         return replace(ruling, status="broken", changes=(change,))
     if before is None:
         ruling = _noting(ruling, _without_tolerance(baseline, after, after))
-    if before is None or (ruling.trace_changed and not (baseline.strict or is_run(cell.trace))):
+    elif ruling.trace_changed and content.corrected:
+        ruling = replace(ruling, misread=before.content.digest not in baseline.recent_digests)
+    comparable = baseline.strict or is_run(cell.trace) or ruling.misread
+    if before is None or (ruling.trace_changed and not comparable):
         return replace(ruling, status="trace changed" if before else "new")
     loose = _without_tolerance(baseline, before, after)
     ruling = _with_changes(ruling, _changes(baseline, before, after, loose))

@@ -119,7 +119,9 @@ class Selection:
         jobs = [self.job(cell) for cell in self.cells]
         digests = {name: digest(trace) for name, trace in self._traces.items()}
         contents = {
-            (name, conditions): Content(digests[name], lines_at_peak(name, trace, self._root))
+            (name, conditions): Content(
+                digests[name], lines_at_peak(name, trace, self._root), trace.corrected
+            )
             for (name, conditions), trace in self._prepared.items()
         }
 
