@@ -1,6 +1,5 @@
 """Writes a replay's placements for another program: as offsets, or as a TVM graph's storage."""
 
-import json
 import logging
 import math
 from pathlib import Path
@@ -135,7 +134,7 @@ class _StorageIds:
             )
         blocks = dict(zip(map(str, trace.ids.tolist()), block.tolist(), strict=True))
         document = tvm.with_storage(trace.name, self._document, blocks)
-        write_text(self._path, json.dumps(document, indent=2) + "\n")
+        write_text(self._path, tvm.as_text(trace.name, document))
         graph = tvm.read(trace.name, document)
         recording = liveness.to_trace([graph], graph.tensors[str(trace.ids[0])].device).recording
         assert recording

@@ -1,7 +1,10 @@
 import json
+from pathlib import Path
 
 import pytest
 
+import allocbench
+from allocators.errors import InputError
 from harness import InputError, load
 from tests.support import contents
 
@@ -81,3 +84,24 @@ def test_whole_numbers_may_have_a_point(write):
 def test_truncated_json_names_the_line(write):
     with pytest.raises(InputError, match=r"g\.json:\d+: not valid JSON"):
         load(write("g.json", json.dumps(graph(CHAIN, [2]), indent=1)[:200]))
+
+
+def named(name):
+    nodes = [{"op": "null", "name": "x"}, {"op": "tvm_op", "name": name, "inputs": [[0, 0, 0]]}]
+    attrs = {"shape": ["list_shape", [[4], [4]]], "dltype": ["list_str", ["int8", "int8"]]}
+    graph = {"nodes": nodes, "heads": [[1, 0, 0]], "node_row_ptr": [0, 1, 2], "attrs": attrs}
+    return json.dumps(graph)
+
+
+def test_a_written_graph_has_only_the_escapes_that_tvm_reads(write):
+    allocbench.replay(write("g.json", named('\u5377\U0001f600\t"\\u')), "naive", output="out.json")
+
+    assert '"\u5377\U0001f600\\t\\"\\\\u"'.encode() in Path("out.json").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["a\x01", "a\b", "a\f", "a\ud800"], ids=ascii)
+def test_a_name_that_tvm_cannot_read_is_refused(write, name):
+    with pytest.raises(InputError, match=r'"name": "a.* TVM cannot read; rename it'):
+        allocbench.replay(write("g.json", named(name)), "naive", output="out.json")
+
+    assert not Path("out.json").exists()

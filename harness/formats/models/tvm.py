@@ -1,5 +1,6 @@
 """Reads the JSON that Apache TVM's graph executor runs, and gives it another plan."""
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,6 +14,7 @@ from harness.graphs.model import Dims, Graph, GraphTensor, Operator
 from harness.graphs.spans import bases
 
 _REMEDY = "export the graph again with get_graph_json()"
+_ESCAPES = (r"\"", r"\\", r"\r", r"\n", r"\t")
 
 
 def recognise(source: Source) -> bool:
@@ -103,6 +105,20 @@ def with_storage(name: str, document: dict[str, Any], blocks: Mapping[str, int])
     numbers: dict[object, int] = {}
     ids = [numbers.setdefault(storage(owner), len(numbers)) for owner, *_ in bases(graph).values()]
     return document | {"attrs": document["attrs"] | {"storage_id": ["list_int", ids]}}
+
+
+def as_text(name: str, document: dict[str, Any]) -> str:
+    """TVM's reader takes UTF-8, and only the escapes of a quote, a backslash, CR, LF and tab."""
+    text = json.dumps(document, indent=2, ensure_ascii=False) + "\n"
+    for found in re.finditer(r"\\.|[\ud800-\udfff]", text):
+        if found[0] not in _ESCAPES:
+            before, after = text[: found.start()].rpartition("\n")[2], text[found.start() :]
+            line = (before + after.partition("\n")[0]).strip(" ,")
+            raise InputError(
+                f"{name}: {line.encode(errors='backslashreplace').decode()} holds a control "
+                "character or half a surrogate pair, which TVM cannot read; rename it"
+            )
+    return text
 
 
 def _kind(label: str, attrs: Any) -> str:
