@@ -4,8 +4,8 @@ BIN = $(VENV)/bin
 PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 python3.14 python; do \
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 
-.PHONY: demo install test test-all bench bench-peers bench-speed check check-native check-runtimes \
-	check-torch lint clean
+.PHONY: demo install test test-all bench bench-peers bench-speed check check-micro check-native \
+	check-runtimes check-torch lint clean
 
 demo: install
 	$(BIN)/allocbench compare --device sim $$($(BIN)/allocbench list devices --format csv \
@@ -39,6 +39,9 @@ bench-speed: $(VENV)/.installed-dev
 
 check: install
 	$(BIN)/allocbench check
+
+check-micro: $(VENV)/.installed-dev
+	$(BIN)/python -m suites.micro $(MODELS)
 
 check-native: install
 	$(BIN)/python -m suites.native_gate

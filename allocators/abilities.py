@@ -5,6 +5,7 @@ from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from allocators.api import Block, Placement, Request
+from allocators.offline.tflite.arena import MicroModel
 
 
 class Segment(NamedTuple):
@@ -44,6 +45,15 @@ class KeepsPools(Protocol):
 
     def expect(self, private_streams: Collection[int], flushes: Sequence[Flush]) -> None:
         """Called before anything else, with a `Flush` for each trim to come."""
+        ...
+
+
+@runtime_checkable
+class PlansModels(Protocol):
+    """A planner that wants more of a model than its lifetimes."""
+
+    def expect_model(self, model: MicroModel) -> None:
+        """Called before `plan`, if the trace is a `.tflite`."""
         ...
 
 

@@ -35,6 +35,7 @@ BUILT_IN = {
     "greedy": "allocators.offline.packing.greedy::Greedy",
     "search": "allocators.offline.packing.search::Search",
     "texture-share": "allocators.offline.textures.texture_share::TextureShare",
+    "tflite-micro": "allocators.offline.tflite.micro::TFLiteMicro",
     "recorded": "allocators.online.recorded::Recorded",
 }
 

@@ -28,7 +28,7 @@ _SCALARS = {
 @functools.cache
 def parse_dtype(name: str) -> Dtype:
     """Read a scalar type such as `float16`, or a vector of them such as `int8x4`."""
-    vector = re.fullmatch(r"(.+)x([1-9][0-9]{0,3})", name)
+    vector = re.fullmatch(r"(.+)(?<!comple)x([1-9][0-9]{0,3})", name)
     scalar, lanes = (vector[1], int(vector[2])) if vector else (name, 1)
     if scalar not in _SCALARS:
         raise InputError(f"unknown dtype {name!r}; {suggest(name, _SCALARS)}")

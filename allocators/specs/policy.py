@@ -8,11 +8,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from allocators.abilities import AdoptsHeap, BlackBox
+from allocators.abilities import AdoptsHeap, BlackBox, PlansModels
 from allocators.api import Allocator, Device
 from allocators.errors import InputError, at
 from allocators.lifetimes import Lifetimes
 from allocators.native.adapter import Library
+from allocators.offline.tflite.arena import MicroModel
 from allocators.online.malloc import malloc
 from allocators.online.recorded import Recorded
 from allocators.parts.units import parse_size
@@ -108,10 +109,15 @@ class Policy:
         taken = {key: value for key, value in settings.items() if key in known}
         return replace(self, arguments={**taken, **self.arguments})
 
-    def build(self, device: Device, lifetimes: Lifetimes) -> Allocator:
+    def build(
+        self, device: Device, lifetimes: Lifetimes, model: MicroModel | None = None
+    ) -> Allocator:
         if self.foresight:
-            plan = self.factory(**self.arguments).plan(lifetimes, device.limits)
-            return Planned(device, lifetimes, plan)
+            planner = self.factory(**self.arguments)
+            plan = planner.plan
+            if model and isinstance(planner, PlansModels):
+                planner.expect_model(model)
+            return Planned(device, lifetimes, plan(lifetimes, device.limits))
         allocator: Allocator = self.factory(device, **self.arguments)
         return allocator
 

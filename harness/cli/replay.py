@@ -23,9 +23,18 @@ def command(
             "--output",
             "-o",
             metavar="FILE",
-            help="Write the plan: offsets in a .csv or .csv.gz, or a TVM graph again in a .json.",
+            help="Write the plan: offsets in a .csv or .csv.gz, a TVM graph again in a .json, "
+            "or a model with the plan in it in a .tflite.",
         ),
     ] = None,
+    verify: Annotated[
+        bool,
+        Option(
+            "--verify",
+            help="Run a .tflite before and after in the real TensorFlow Lite Micro interpreter, "
+            "and write it only if the outputs are equal and the arena is no larger.",
+        ),
+    ] = False,
     report: options.Report = None,
     format: options.Format = options.TABLE,
     **replay: Any,
@@ -35,7 +44,7 @@ def command(
     With --format json it also gives the block and offset of every allocation.
     """
     allocator = options.only("-a", allocators)
-    done = shown(partial(single_replay, trace, allocator, output, **replay), format, report)
+    done = shown(partial(single_replay, trace, allocator, output, verify, **replay), format, report)
     with progress(f"writing {output}"):
         nbytes = done.write_plan()
     if nbytes is not None:

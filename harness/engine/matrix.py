@@ -11,7 +11,11 @@ REFERENCE_POLICIES = ("naive", "pooled", "bucketed-1d", "texture-2d")
 
 
 def default_policies(trace: Trace) -> list[Spec]:
-    names = (*REFERENCE_POLICIES, "recorded") if trace.has_placements else REFERENCE_POLICIES
+    names = list(REFERENCE_POLICIES)
+    if trace.has_placements:
+        names.append("recorded")
+    if trace.micro:
+        names.append("tflite-micro")
     return [Spec.parse(name) for name in names]
 
 

@@ -40,7 +40,8 @@ class PlanFile:
         if not name.endswith((*endings, ".json")):
             raise InputError(
                 f"{path}: no plan format by that name; "
-                f"end it in {' or '.join(endings)} for offsets, or in .json for a TVM graph"
+                f"end it in {' or '.join(endings)} for offsets, in .json for a TVM graph, "
+                "or in .tflite for a model"
             )
         _check_target(path, trace.file)
         self._writer: _Writer = (
@@ -76,33 +77,34 @@ class _Offsets:
 
     def write(self, trace: Trace, block: Ints, offset: Ints, block_bytes: Ints) -> int:
         table = trace.lifetimes
-        in_arena = self._end_to_end(trace, block, offset, block_bytes)
+        in_arena = end_to_end(self._path, trace, block, offset, block_bytes)
         lifetime_csv.write(trace, self._path, in_arena)
         if table.overwrites:
             log.warning("%s: buffers may overlap as %s permits", self._path, self._beside)
         warn_of_loss(self._path, lifetime_csv.FORMAT, trace.features - _PLAN_HAS_ITS_OWN)
         return int((in_arena + table.nbytes).max(initial=0))
 
-    def _end_to_end(self, trace: Trace, block: Ints, offset: Ints, block_bytes: Ints) -> Ints:
-        """Each row's offset once the blocks follow one another, in order of first use."""
-        table = trace.lifetimes
-        sizes = np.zeros(block.max(initial=-1) + 1, np.int64)
-        # An address range reserves nothing itself, so it ends where its last tenant does.
-        tops = np.maximum(block_bytes, offset + table.nbytes)
-        np.maximum.at(sizes, block, tops)
-        alignments = [1] * len(sizes)
-        for number, alignment in zip(block.data, table.alignment.data, strict=True):
-            alignments[number] = math.lcm(alignments[number], alignment)
-        bases, top = [], 0
-        for nbytes, alignment in zip(sizes.tolist(), alignments, strict=True):
-            bases.append(round_up(top, alignment))
-            top = bases[-1] + nbytes
-        if top > MAX_BYTES:
-            raise InputError(
-                f"{self._path}: the blocks end to end exceed 63 bits; use a planner such as greedy"
-            )
-        in_arena: Ints = np.array(bases, np.int64)[block] + offset
-        return in_arena
+
+def end_to_end(path: Path, trace: Trace, block: Ints, offset: Ints, block_bytes: Ints) -> Ints:
+    """Each row's offset once the blocks follow one another, in order of first use."""
+    table = trace.lifetimes
+    sizes = np.zeros(block.max(initial=-1) + 1, np.int64)
+    # An address range reserves nothing itself, so it ends where its last tenant does.
+    tops = np.maximum(block_bytes, offset + table.nbytes)
+    np.maximum.at(sizes, block, tops)
+    alignments = [1] * len(sizes)
+    for number, alignment in zip(block.data, table.alignment.data, strict=True):
+        alignments[number] = math.lcm(alignments[number], alignment)
+    bases, top = [], 0
+    for nbytes, alignment in zip(sizes.tolist(), alignments, strict=True):
+        bases.append(round_up(top, alignment))
+        top = bases[-1] + nbytes
+    if top > MAX_BYTES:
+        raise InputError(
+            f"{path}: the blocks end to end exceed 63 bits; use a planner such as greedy"
+        )
+    in_arena: Ints = np.array(bases, np.int64)[block] + offset
+    return in_arena
 
 
 class _StorageIds:

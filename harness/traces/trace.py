@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from allocators.api import Request
 from allocators.errors import InputError, at, shortened
 from allocators.lifetimes import Codes, Form, Ints, Lifetimes, Mask, Overwrite
+from allocators.offline.tflite.arena import MicroModel
 from allocators.parts.tensors import TEXTURE_SCOPES, parse_scope
 from allocators.parts.units import MAX_BYTES, round_up
 from allocators.recording import Recording
@@ -63,6 +64,8 @@ class Trace:
     """False for a snapshot of the live blocks alone, which can be described but not replayed."""
     dimensions: frozenset[str] = frozenset()
     """The symbolic dimensions of the model that it was just derived from. No file stores them."""
+    micro: MicroModel | None = None
+    """A `.tflite` as its runtime plans it. It is that policy's, and no digest or file has it."""
     corrected: bool = False
     """Whether the first release may have read that model into other rows. Nor is this stored."""
 
@@ -213,7 +216,7 @@ class Trace:
         """The trace with only these rows. A recording describes all of them, so it is dropped."""
         table, ids = self.lifetimes.take(rows), self.ids[rows]
         columns = {name: COLUMNS[name].take(data, rows) for name, data in self.columns.items()}
-        return replace(self, lifetimes=table, ids=ids, columns=columns, recording=None)
+        return replace(self, lifetimes=table, ids=ids, columns=columns, recording=None, micro=None)
 
     def without_names(self) -> Self:
         """The trace with no labels, stacks, timestamps or origin, and with numbers for ids."""

@@ -4,7 +4,6 @@ from pathlib import Path
 import pytest
 
 import allocbench
-from allocators.errors import InputError
 from harness import InputError, load
 from tests.support import contents
 

@@ -37,7 +37,7 @@ def start(trace: Trace, policy: Policy, ledger: Ledger, cold: bool) -> Start:
         return _as_recorded(trace, recording, ledger)
     device: Any = PolicysDevice(ledger)
     try:
-        allocator = policy.as_recorded(recording.settings).build(device, table)
+        allocator = policy.as_recorded(recording.settings).build(device, table, trace.micro)
     except BelowBound as error:
         raise OutOfMemory(f"{error}; {_witnesses(trace, error.rows)}") from None
     if isinstance(allocator, Planned):
@@ -96,7 +96,9 @@ def _as_recorded(trace: Trace, recording: Recording, ledger: Ledger) -> Start:
     if recording.plan is None:
         raise Unsupported("this trace holds no recorded placements")
     if not recording.calls:
-        return Start(Planned(ledger, trace.lifetimes, recording.plan), foresight=True)
+        return Start(
+            Planned(ledger, trace.lifetimes, recording.plan), True, note=recording.plan.note
+        )
     allocator = Recorded(ledger)
     with ledger.inheriting(recording.heap):
         allocator.follow(recording.plan, recording.calls, trace.lifetimes, len(trace.events))

@@ -1,0 +1,111 @@
+"""A model that is to carry a plan: the trace to plan, and the file with the result in it."""
+
+import functools
+import struct
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from allocators.api import Request
+from allocators.errors import InputError, Unsupported
+from allocators.lifetimes import Ints
+from allocators.offline.tflite.arena import ALIGNMENT, MAX_HEAD_BYTES, UNPLACED
+from harness.formats.models import importing
+from harness.formats.models.tflite_model import npu, writing
+from harness.formats.models.tflite_model.calls import Walk
+from harness.formats.models.tflite_model.runtime_view import runtime_view, seen_by_runtime
+from harness.formats.models.tflite_model.stored import parse
+from harness.formats.source import Source
+from harness.traces.trace import Trace
+
+
+class PlannedModel(NamedTuple):
+    data: bytes
+    before_bytes: int
+    """The head that the original needs, or would without a plan that is faulty."""
+    after_bytes: int
+    fault: str | None
+    """What was wrong with the plan that the original held."""
+
+
+class Deployable:
+    """Making one refuses a model for which no plan of ours would be safe."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._data = source, bytes(importing.content(source))
+        self._model = model = parse(source, self._data)
+        self._view = view = runtime_view(model, next(Walk(source, model).entries()))
+        placed = (
+            t for t, offset in zip(model.tensors, model.plan or (), strict=False) if offset >= 0
+        )
+        if npu.scratch_tensors(model) or any(tensor.is_variable for tensor in placed):
+            raise InputError(
+                f"{source.name}: its compiler placed scratch or state that a new plan would move "
+                "from under it; deploy it as it is, or plan the model from before that compiler"
+            )
+        try:
+            if view.refusal:
+                raise Unsupported(view.refusal)
+            self._own = view.head.without_plan().offsets()
+        except Unsupported as error:
+            raise InputError(f"{source.name}: {error}") from None
+        if (height := view.head.height(self._own)) > MAX_HEAD_BYTES or not len(view.head):
+            raise InputError(
+                f"{source.name}: there can be no arena of {height:,} bytes; check the shapes"
+            )
+
+    @property
+    def unknown_scratch(self) -> list[str]:
+        return list(self._view.unknown)
+
+    def trace(self) -> Trace:
+        """A row for each of the runtime's buffers, with its rounded size and its alignment."""
+        head, names = self._view.head, self._view.names
+        requests = (Request(nbytes, ALIGNMENT) for nbytes in head.nbytes.tolist())
+        rows = zip(head.first + 1, head.last + 2, requests, strict=True)
+        trace = Trace.from_rows(rows, name=self._source.name, ids=names, labels=names)
+        whole = np.arange(len(head)), np.zeros(len(head), np.int64)
+        return seen_by_runtime(replace(trace, is_model=True), self._model, self._view, *whole)
+
+    @functools.cached_property
+    def _fault(self) -> str | None:
+        sound = self._view.head.is_sound()
+        return self._model.plan_fault if sound else "its tensors overlap, or are not aligned"
+
+    def original(self) -> bytes:
+        """The model to compare a planned one with. A faulty plan would spoil its outputs."""
+        return self._with([UNPLACED] * len(self._model.tensors)) if self._fault else self._data
+
+    def planned(self, offsets: Ints) -> PlannedModel:
+        """With the offsets of `trace`'s rows, unless the runtime does as well without them."""
+        head, fault = self._view.head, self._fault
+        before = head.height(self._own if fault else head.offsets())
+        # The runtime places the scratch itself, around the tensors, so a plan is judged that way.
+        is_tensor = np.arange(len(head)) < len(self._view.tensor)
+        heads = (
+            head.with_plan(np.where(is_tensor, each, UNPLACED)) for each in (offsets, self._own)
+        )
+        after, best = min(
+            ((each.height(each.offsets()), each) for each in heads), key=lambda pair: pair[0]
+        )
+        if after >= before and not fault:
+            return PlannedModel(self._data, before, before, None)
+        plan = np.full(len(self._model.tensors), UNPLACED)
+        if after < before:
+            assert best.is_sound()
+            plan[self._view.tensor] = best.fixed[is_tensor]
+        return PlannedModel(self._with(plan.tolist()), before, min(after, before), fault)
+
+    def _with(self, plan: list[int]) -> bytes:
+        """The result is read back, since a damaged root table could make it anything."""
+        source = self._source
+        try:
+            data = writing.with_plan(importing.library(source, "tflite"), self._data, plan)
+        except (struct.error, IndexError, TypeError, ValueError):
+            data = b""
+        if not data or parse(source, data) != self._model._replace(plan=plan, plan_fault=None):
+            raise importing.damaged(
+                source, "its root table is damaged, or of a newer schema than we can write"
+            )
+        return data

@@ -1,0 +1,1 @@
+"""Checks `tflite-micro` and planned models against the real interpreter."""
