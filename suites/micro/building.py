@@ -16,6 +16,7 @@ _TYPES = {
     "int4": 17,
 }
 _LAST_OLD_CODE = 127
+_SCALE = 0.05
 
 
 def schema() -> Any:
@@ -64,11 +65,10 @@ class Subgraph:
     def shape(self, tensor: int) -> list[int]:
         return list(self.stored.tensors[tensor].shape)
 
-    def tensor(
-        self, shape: Sequence[int], dtype: str = "float32", scale: float = 0.05, **more: Any
-    ) -> int:
+    def tensor(self, shape: Sequence[int], dtype: str = "float32", **more: Any) -> int:
         fb, number = schema(), len(self.stored.tensors)
-        if dtype in ("int4", "int8", "int16"):
+        if dtype.startswith("int"):
+            scale = _SCALE**2 if dtype in ("int32", "int64") else _SCALE  # the wide ones for a bias
             more["quantization"] = fb.QuantizationParametersT(scale=[scale], zeroPoint=[0])
         self.stored.tensors.append(
             fb.TensorT(list(shape), _TYPES[dtype], name=f"t{number}", **more)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..processes import Command, Run, run, side_by_side
-from . import pages, workloads
+from . import pages, shrinking, workloads
 from .figures import ALLOCBENCH, HERE, Bench, Figure, ratio
 
 _PORT = HERE.parents[1] / "examples" / "native" / "pooled.c"
@@ -146,5 +146,15 @@ def growth(bench: Bench) -> Iterator[Figure]:
 # `growth` is last because it makes this process large.
 GROUPS = {
     group.__name__: group
-    for group in (start, replay, native, length, snapshot, pages.page, jobs, growth)
+    for group in (
+        start,
+        replay,
+        native,
+        length,
+        snapshot,
+        pages.page,
+        jobs,
+        shrinking.shrink,
+        growth,
+    )
 }

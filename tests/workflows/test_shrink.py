@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import allocbench
 from allocators.online.naive import Naive
 from allocbench import InputError, load, replay, shrink
 from tests.support import DATA
@@ -192,3 +193,23 @@ def test_the_written_test_outlives_the_crash_that_it_keeps(cli, write):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "test_m.py"]
 
     assert "1 passed, 1 xfailed" in subprocess.run(command, capture_output=True, text=True).stdout
+
+
+def test_the_default_gap_asks_for_no_more_of_a_longer_trace():
+    sizes = [(1 << 20) + 4096 * n for n in range(1_000)]
+    trace = Trace.from_rows([(n, n + 1, nbytes) for n, nbytes in enumerate(sizes)])
+
+    shrunk = allocbench.shrink(trace, "pooled", "naive")
+
+    assert shrunk.problem.min_excess == 16 * sizes[-1]
+    assert (len(shrunk.trace), shrunk.minimal) == (18, True)
+
+
+def test_it_stops_at_the_limit_on_work_and_says_so(monkeypatch):
+    monkeypatch.setattr("harness.workflows.shrink.shrinker._MORE_ALLOCATIONS", 0)
+    trace = Trace.from_rows([(n, None, 100) for n in range(150)])
+
+    shrunk = allocbench.shrink(trace, "naive", outcome="oom", capacity=14_000)
+
+    assert (shrunk.minimal, shrunk.evidence.bad.outcome) == (False, "oom")
+    assert "stopped early" in repr(shrunk)

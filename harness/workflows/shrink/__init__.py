@@ -85,6 +85,10 @@ class Shrunk(Answer):
     def document(self, medium: Medium) -> Document:
         share = f"{len(self.trace):,} of {text.plural(len(self.whole), 'allocation')}"
         told = [f"{share} show that {self.problem}.", f"On them {self.evidence}."]
+        if not self.minimal:
+            told.append(
+                "It stopped early, so some may not be needed. A weaker condition needs fewer."
+            )
         if self.files:
             told.append(f"Wrote {', '.join(map(str, self.files.paths))}.")
         parts, rows = [], self.evidence.rows
@@ -122,7 +126,7 @@ def shrink(
             files = Reproducer.checked(output, case, problem, conditions, timeout, whole.file)
         whole = _without_recording(whole, conditions)
         first = _measure(whole, problem, conditions, executor)
-        problem = problem.settled(first)
+        problem = problem.settled(first, int(whole.lifetimes.nbytes.max()))
         if problem.outcome == "error":
             _require_a_trace_at_fault(whole, problem, conditions, executor)
         if problem.outcome in (None, "oom") and not all(row.exact for row in first.rows):
@@ -134,15 +138,14 @@ def shrink(
         )
         try:
             with signals.interruptible():
-                shrinker.run(bench.doing)
-            minimal = True
+                minimal, interrupted = shrinker.run(bench.doing), False
         except KeyboardInterrupt:
-            minimal = False
+            minimal, interrupted = False, True
         evidence = _measure(shrinker.best, problem, conditions, executor, "log")
         shrunk = Shrunk(shrinker.best, whole, problem, evidence, minimal, conditions, timeout)
         if files:
             shrunk = shrunk._saved(files, executor)
-    if not minimal:
+    if interrupted:
         raise Interrupted("interrupted; keeping the smallest trace so far", shrunk)
     return shrunk._reported(bench.report)
 

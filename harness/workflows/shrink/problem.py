@@ -11,6 +11,8 @@ from harness.engine.result import Result
 FAILURES = ("invalid", "error", "oom")
 
 _LEAST_EXCESS = 64 << 10
+_MOST_REQUESTS = 16
+"""The default excess is at most so many of the largest request, or the result would be long."""
 
 
 class Evidence(NamedTuple):
@@ -75,7 +77,7 @@ class Problem:
         more, less = bad.peak_reserved_bytes or 0, good.peak_reserved_bytes or 0
         return more >= (self.ratio or 1) * less and more - less >= max(self.min_excess or 0, 1)
 
-    def settled(self, first: Evidence) -> Self:
+    def settled(self, first: Evidence, largest_bytes: int) -> Self:
         """Fill in what was not given from the first measurement, and insist that it shows."""
         settled, (bad, good) = self, first
         if self.outcome == "error":
@@ -88,7 +90,8 @@ class Problem:
             if self.min_excess is None:
                 # With no floor, everything shrinks to one tiny request rounded up to a page.
                 floor = min(excess // 2, _LEAST_EXCESS)
-                settled = replace(settled, min_excess=max(excess // 10, floor))
+                share = min(excess // 10, _MOST_REQUESTS * largest_bytes)
+                settled = replace(settled, min_excess=max(share, floor))
         if not settled.shows_in(first):
             raise InputError(
                 f"{bad.trace}: it is not true at the start that {settled}: {first}; "

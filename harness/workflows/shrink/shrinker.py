@@ -8,6 +8,19 @@ import numpy as np
 from allocators.lifetimes import Ints
 from harness.traces.trace import Trace
 
+_FEW = 50
+_REPLAYS = 100
+_MORE_ALLOCATIONS = 3_000_000
+"""The most work is this beside so many replays of the whole trace.
+
+That no single one of m allocations can go takes m replays of m to show. So where a problem needs
+a fixed share of a trace, the work would grow with the square of its length.
+"""
+
+
+class _Spent(Exception):
+    pass
+
 
 class Shrinker:
     """`best` always shows the problem, so the search can be stopped at any moment."""
@@ -16,20 +29,30 @@ class Shrinker:
         self.best = trace
         self.attempts = 0
         self._shows = shows
+        self._work_left = _REPLAYS * len(trace) + _MORE_ALLOCATIONS
 
-    def run(self, doing: Callable[[str], None]) -> None:
-        """Afterwards no single allocation or trim can be removed."""
+    def run(self, doing: Callable[[str], None]) -> bool:
+        """Returns whether it got so far that no single allocation or trim can be removed."""
         self._doing = doing
-        self._keep_largest()
-        while True:
-            before = len(self.best), len(self.best.trims)
-            self._remove_runs(lambda trace: len(trace.trims), _without_trims)
-            self._remove_runs(len, _without_rows)
-            if before == (len(self.best), len(self.best.trims)):
-                return
+        try:
+            self._keep_largest()
+            longest = None
+            while True:
+                before = len(self.best), len(self.best.trims)
+                self._remove_runs(lambda trace: len(trace.trims), _without_trims, longest)
+                self._remove_runs(len, _without_rows, longest)
+                if before == (len(self.best), len(self.best.trims)):
+                    return True
+                # Runs seldom go in a later round, and trying them doubles its cost.
+                longest = 1 if len(self.best) > _FEW else None
+        except _Spent:
+            return False
 
     def _accept(self, candidate: Trace) -> bool:
         self.attempts += 1
+        self._work_left -= len(candidate)
+        if self._work_left < 0:
+            raise _Spent
         self._doing(f"{len(self.best):,} allocations left after {self.attempts:,} attempts")
         if len(candidate) and self._shows(candidate):
             self.best = candidate
@@ -44,10 +67,13 @@ class Shrinker:
             count *= 2
 
     def _remove_runs(
-        self, count: Callable[[Trace], int], without: Callable[[Trace, Ints], Trace]
+        self,
+        count: Callable[[Trace], int],
+        without: Callable[[Trace, Ints], Trace],
+        longest: int | None,
     ) -> None:
         """Try to remove halves, then quarters, and so on down to single items."""
-        length = count(self.best)
+        length = longest or count(self.best)
         while length:
             end = count(self.best)
             while end > 0:

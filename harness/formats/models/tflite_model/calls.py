@@ -8,7 +8,7 @@ from harness.formats.models.tflite_model.stored import StoredGraph, StoredModel,
 from harness.formats.source import Source
 
 _MOST_DEPTH = 64
-_MOST_REPEATS = 200_000
+_MOST_REPEATS = 100_000
 """Operators and tensors beyond the model's own, from subgraphs that are called more than once."""
 
 

@@ -4,6 +4,7 @@ import math
 import struct
 from typing import Any, NamedTuple
 
+from allocators.errors import InputError
 from harness.formats.models import importing
 from harness.formats.source import Source
 from harness.traces import limits
@@ -80,6 +81,8 @@ def parse(source: Source, data: bytes | bytearray) -> StoredModel:
     tflite = importing.library(source, "tflite")
     try:
         model = _Parser(source, tflite, data).model()
+    except InputError:
+        raise
     except (struct.error, IndexError, OverflowError, TypeError, ValueError):
         raise importing.damaged(source, "the TFLite model is damaged or cut short") from None
     if not model.graphs[0].outputs and not model.graphs[0].operators:
