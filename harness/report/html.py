@@ -4,6 +4,7 @@ The markup is complete in itself, with still pictures. The scripts in `viewer/` 
 """
 
 import base64
+import itertools
 import math
 
 import jinja2
@@ -12,8 +13,9 @@ from harness.report import scripts
 from harness.report.cells import Cell, Quantity, Unit
 from harness.report.document import Document, Picture
 from harness.report.payload import payload
-from harness.report.series import Chart, ExplorerChart
-from harness.report.text import printable
+from harness.report.series import Chart, ExplorerChart, TimelineChart
+from harness.report.series.common import SERIES_COLOURS
+from harness.report.text import printable, size
 
 
 def page(document: Document) -> str:
@@ -43,11 +45,28 @@ class _Preformed(str):
 
 
 def _still(chart: Chart) -> str | None:
-    from harness.report import plots
+    if not isinstance(chart, ExplorerChart):
+        from harness.report import plots
 
-    if (shown := chart.still if isinstance(chart, ExplorerChart) else chart) is None:
+        svg = plots.as_svg(chart)
+    elif chart.still:
+        svg = _sketch(chart.still)
+    else:
         return None
-    return "data:image/svg+xml;base64," + base64.b64encode(plots.as_svg(shown)).decode()
+    return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
+
+
+def _sketch(chart: TimelineChart) -> bytes:
+    """Without matplotlib, whose import alone would double the cost of a long trace's page."""
+    looks = zip(itertools.cycle(SERIES_COLOURS), itertools.cycle(("none", "7 3", "2 2", "9 2 2 2")))
+    lines = [
+        (line.policy.name, line.reserved_bytes.tolist(), *look)
+        for line, look in zip(chart.lines, looks, strict=False)
+    ]
+    edges, live = chart.event_edges.tolist(), chart.live_bytes.tolist()
+    top = max(1, *live, *(max(values) for _, values, *_ in lines))
+    template = _ENVIRONMENT.get_template("sketch.svg")
+    return template.render(edges=edges, live=live, lines=lines, top=top, size=size).encode()
 
 
 def _shade(cell: Cell) -> float:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 from harness.report import markdown
 from harness.report.document import Document, Medium, Picture
 from harness.report.records import as_csv, as_json
+from harness.system.collector import collector_paused
 from harness.system.files import check_folder, replacing_together
 from harness.workflows.status import Status
 
@@ -53,7 +54,13 @@ class Answer(ABC):
 
     def report(self, folder: Place) -> Path:
         """Write a page that works offline, with the figures beside it. Returns its path."""
-        from harness.report import html, plots
+        with collector_paused():  # it would walk the trace's objects, time and again
+            files = self._report_files()
+        with replacing_together({Path(folder, name): content for name, content in files.items()}):
+            return Path(folder, f"{self._STEM}.html")
+
+    def _report_files(self) -> dict[str, bytes]:
+        from harness.report import html
 
         document = self.document(Medium.PAGE)
         makers: dict[str, Callable[[], str]] = {
@@ -63,14 +70,13 @@ class Answer(ABC):
             "html": lambda: html.page(document),
         }
         files = {
-            part.file: plots.as_png(part.chart)
+            part.file: _as_png(part)
             for part in document.walk()
             if isinstance(part, Picture) and part.file
         }
         for ending in (*self._BESIDE_PAGE, "html"):
             files[f"{self._STEM}.{ending}"] = makers[ending]().encode(errors="backslashreplace")
-        with replacing_together({Path(folder, name): content for name, content in files.items()}):
-            return Path(folder, f"{self._STEM}.html")
+        return files
 
     def _reported(self, folder: Place | None) -> Self:
         if folder is not None:
@@ -86,6 +92,12 @@ class Answer(ABC):
         from harness.report import html
 
         return html.fragment(self.document(Medium.PAGE))
+
+
+def _as_png(picture: Picture) -> bytes:
+    from harness.report import plots
+
+    return plots.as_png(picture.chart)
 
 
 def check_report(folder: Place | None) -> None:

@@ -6,12 +6,13 @@ Each layer takes a float tensor of shape `[1, height, width, channels]` and give
 import math
 import random
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from .building import Model, Subgraph
 
-_UNIT = {"strideW": 1, "strideH": 1}
+_UNIT: dict[str, Any] = {"strideW": 1, "strideH": 1}
 _FLOAT32 = 0
 
 
@@ -58,7 +59,7 @@ class Layers:
         shape, pads = self.g.shape(x), self.g.constant([[0, 0], [1, 1], [1, 1], [0, 0]], "int32")
         padded = [1, shape[1] + 2, shape[2] + 2, shape[3]]
         wider = self.g.apply("MIRROR_PAD", [x, pads], padded, "MirrorPad")
-        window = {"filterWidth": 3, "filterHeight": 3, "padding": 1}
+        window: dict[str, Any] = {"filterWidth": 3, "filterHeight": 3, "padding": 1}
         return self.g.apply("MAX_POOL_2D", [wider], shape, "Pool2D", **window, **_UNIT)
 
     def transposed(self, x: int) -> int:
@@ -79,7 +80,7 @@ class Layers:
             self.g.shape(x),
             self.chance.choice(["CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"]),
         )
-        filters, result, options, fields = {
+        layers: dict[str, tuple[list[int], list[int], str, dict[str, Any]]] = {
             "CONV_2D": ([8, 3, 3, shape[3]], [*shape[:3], 8], "Conv2D", _UNIT),
             "DEPTHWISE_CONV_2D": (
                 [1, 4, 4, shape[3]],
@@ -93,7 +94,8 @@ class Layers:
                 "FullyConnected",
                 {"keepNumDims": True},
             ),
-        }[kind]
+        }
+        filters, result, options, fields = layers[kind]
         nibbles = [self.chance.randint(-100, 100) for _ in range(math.prod(filters) // 2)]
         inputs = [
             self._as(x, "int8"),

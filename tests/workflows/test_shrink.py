@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import allocbench
 from allocators.online.naive import Naive
-from allocbench import InputError, load, replay, shrink
+from allocbench import InputError, Trace, load, replay, shrink
 from tests.support import DATA
 
 GAP = ("--good", "naive", "--bad", "pooled")
@@ -199,7 +198,7 @@ def test_the_default_gap_asks_for_no_more_of_a_longer_trace():
     sizes = [(1 << 20) + 4096 * n for n in range(1_000)]
     trace = Trace.from_rows([(n, n + 1, nbytes) for n, nbytes in enumerate(sizes)])
 
-    shrunk = allocbench.shrink(trace, "pooled", "naive")
+    shrunk = shrink(trace, "pooled", "naive")
 
     assert shrunk.problem.min_excess == 16 * sizes[-1]
     assert (len(shrunk.trace), shrunk.minimal) == (18, True)
@@ -209,7 +208,7 @@ def test_it_stops_at_the_limit_on_work_and_says_so(monkeypatch):
     monkeypatch.setattr("harness.workflows.shrink.shrinker._MORE_ALLOCATIONS", 0)
     trace = Trace.from_rows([(n, None, 100) for n in range(150)])
 
-    shrunk = allocbench.shrink(trace, "naive", outcome="oom", capacity=14_000)
+    shrunk = shrink(trace, "naive", outcome="oom", capacity=14_000)
 
     assert (shrunk.minimal, shrunk.evidence.bad.outcome) == (False, "oom")
     assert "stopped early" in repr(shrunk)

@@ -1,10 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 
 from allocators.api import Limits, Request
 from allocators.errors import Unsupported
-from allocators.lifetimes import Lifetimes
-from allocators.offline.tflite.arena import ALIGNMENT, MAX_HEAD_BYTES, UNPLACED, Head, MicroModel
-from allocators.parts.tensors import memory_scope
+from allocators.lifetimes import Ints, Lifetimes
+from allocators.offline.packing.first_fit import STEPS_PER_BUFFER, first_fit
+from allocators.offline.packing.problem import Packing, arena_plan, packings
+from allocators.offline.tflite.arena import ALIGNMENT, MAX_HEAD_BYTES, MicroModel
+from allocators.parts.kernels import kernel
+from allocators.parts.units import MAX_BYTES
 from allocators.planned import Plan
 
 ON_TOP = "the arena's persistent part comes on top"
@@ -15,7 +20,7 @@ class TFLiteMicro:
 
     Sizes round up to 16 bytes. On a `.tflite` it has the scratch buffers of the reference kernels,
     and follows a plan that the model holds, as the runtime does. It is the planned head of the
-    arena, and not the persistent tail. The cost is quadratic, and nothing bounds the waste.
+    arena, and not the persistent tail. Nothing bounds the waste.
     """
 
     def __init__(self) -> None:
@@ -25,7 +30,7 @@ class TFLiteMicro:
         self._model = model
 
     def plan(self, lifetimes: Lifetimes, limits: Limits) -> Plan:
-        return plan_of(self._model or _as_model(lifetimes), lifetimes)
+        return plan_of(self._model, lifetimes) if self._model else _plan_rows(lifetimes)
 
 
 def plan_of(model: MicroModel, lifetimes: Lifetimes) -> Plan:
@@ -40,26 +45,30 @@ def plan_of(model: MicroModel, lifetimes: Lifetimes) -> Plan:
     # A row may be only a part of its buffer.
     granted = np.where(room - lifetimes.nbytes < ALIGNMENT, room, lifetimes.nbytes)
     granted = np.maximum(granted, lifetimes.nbytes)
-    scope = memory_scope(lifetimes.forms[lifetimes.form[0]].scope) if len(lifetimes) else "global"
-    arena = Request(height, ALIGNMENT, scope=scope)
+    arena = Request(height, ALIGNMENT)
     return Plan([arena], np.zeros_like(offset), offset, granted, note=model.note)
 
 
-def _as_model(lifetimes: Lifetimes) -> MicroModel:
-    """Any other trace, with its rows for tensors."""
-    forms = [lifetimes.forms[code] for code in np.unique(lifetimes.form)]
-    if any(form.image for form in forms):
-        raise Unsupported("an arena holds no textures; use --flatten-images")
-    if len({memory_scope(form.scope) for form in forms}) > 1:
-        raise Unsupported("its one arena cannot serve several scopes; use greedy")
-    if any(ALIGNMENT % form.alignment for form in forms):
-        raise Unsupported(f"it aligns to {ALIGNMENT} bytes and no more; use greedy")
-    if lifetimes.nbytes.max(initial=0) > MAX_HEAD_BYTES:
-        raise Unsupported("the runtime has no buffer past 2 GiB; use greedy")
-    rows = np.flatnonzero(lifetimes.nbytes)
-    sizes = -(-lifetimes.nbytes[rows] // ALIGNMENT) * ALIGNMENT
-    head = Head(lifetimes.start[rows], lifetimes.end[rows] - 1, sizes, np.full(len(rows), UNPLACED))
-    buffer = np.full(len(lifetimes), -1)
-    buffer[rows] = np.arange(len(rows))
+def _plan_rows(lifetimes: Lifetimes) -> Plan:
+    """The same rule for any other trace, with an arena for each scope."""
+    if sum(lifetimes.nbytes.data) + ALIGNMENT * len(lifetimes) > MAX_BYTES:
+        raise Unsupported("the arena may exceed 63 bits; check the unit of the sizes")
+    sizes = -(-lifetimes.nbytes // ALIGNMENT) * ALIGNMENT
+    rounded = Lifetimes(
+        lifetimes.start, lifetimes.end, lifetimes.freed, sizes, lifetimes.form, lifetimes.forms
+    )
+    arenas = packings(rounded, None)
+    plan = arena_plan(rounded, arenas, list(map(_largest_first, arenas)))
     note = f"no kernel's scratch is counted, which takes the .tflite with its own shapes; {ON_TOP}"
-    return MicroModel(head, buffer, np.zeros_like(buffer), note)
+    return replace(plan, granted=sizes, note=note)
+
+
+def _largest_first(arena: Packing) -> Ints:
+    turns, run = (
+        np.argsort(arena.size, kind="stable")[::-1].copy(),
+        kernel(first_fit, STEPS_PER_BUFFER * len(arena)),
+    )
+    offsets, fits = run(turns, *arena.spans, arena.size, arena.alignment, MAX_BYTES)
+    if not fits:
+        raise Unsupported("the arena exceeds 63 bits; check the unit of the alignments")
+    return offsets

@@ -9,13 +9,10 @@ import matplotlib
 from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from harness.report.series.common import SERIES_COLOURS
+
 INK, MUTED, FAINT = "#1f2328", "#59636e", "#d8dde3"
 
-# Designed by Matthew Petroff (2021) for readers with colour-vision deficiencies.
-_COLOURS = (
-    *("#3f90da", "#ffa90e", "#bd1f01", "#832db6", "#a96b59"),
-    *("#e76300", "#717581", "#b9ac70", "#92dadd", "#94a4a2"),
-)
 _DASHES = ("solid", (0, (5, 2)), (0, (1.2, 1.2)), (0, (6, 1.5, 1.2, 1.5)))
 _MARKERS = "os^Dv<>pPXh"
 
@@ -50,7 +47,10 @@ class Look(NamedTuple):
 
     @classmethod
     def nth(cls, index: int) -> "Look":
-        colour, marker = _COLOURS[index % len(_COLOURS)], _MARKERS[index % len(_MARKERS)]
+        colour, marker = (
+            SERIES_COLOURS[index % len(SERIES_COLOURS)],
+            _MARKERS[index % len(_MARKERS)],
+        )
         return cls(colour, _DASHES[index % len(_DASHES)], marker)
 
 

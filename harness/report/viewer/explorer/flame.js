@@ -4,6 +4,7 @@ import { button, element, fill } from "viewer/dom.js";
 import { plural, share, size } from "viewer/format.js";
 
 const LEAST_SHARE = 1 / 250;
+const LEAST_LABELLED_SHARE = 1 / 30;
 const MOST_DEPTH = 120;
 const MOST_BOXES = 600;
 
@@ -80,7 +81,8 @@ export function showFlame(host, scene) {
       ? `${names[frame]}:${line[frame]} ${file[frame].split(/[/\\]/).at(-1)}`
       : "all";
     const whole = `${frames.length ? program.frameName(frame) : "all"}: ${size(bytes)}, ${share(bytes, program.live[moment])}`;
-    return button(`${short} \u00b7 ${size(bytes)}`, () => view.set({ only: key }), {
+    const text = width < LEAST_LABELLED_SHARE ? "" : `${short} \u00b7 ${size(bytes)}`;
+    return button(text, () => view.set({ only: key }), {
       class: own[frame] ? "frame own" : "frame",
       title: whole,
       "aria-label": whole,
