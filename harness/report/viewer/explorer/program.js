@@ -13,6 +13,8 @@ export class Program {
     Object.assign(this, moments.lives(table.born, table.span));
     this.live = moments.totals(this, this.nbytes);
     this.peak = fullest(this.live);
+    /** The first event worth showing. Those before it put in place what was already live. */
+    this.start = Math.max(table.inherited - 1, 0);
     this.hasOwnCode = table.stacks.own.includes(1);
     this.#nameSites();
     this.#colourSites();

@@ -39,13 +39,10 @@ export class Scene {
     ];
   }
 
-  /** The first event worth showing. The ones before it put in place what was already live. */
-  get start() {
-    return Math.max(this.program.table.inherited - 1, 0);
-  }
-
   get moment() {
-    return this.moments.at(Math.max(this.view.number("at") ?? this.table.first_event, this.start));
+    return this.moments.at(
+      Math.max(this.view.number("at") ?? this.table.first_event, this.program.start),
+    );
   }
 
   get event() {

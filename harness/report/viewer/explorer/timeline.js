@@ -31,14 +31,14 @@ export class Timeline {
       label: "Memory over time. Arrow keys move the moment, with Shift by one event; + and - zoom.",
       height: 300,
       view: scene.view,
-      extent: () => [scene.start, scene.moments.events],
+      extent: () => [Math.min(...scene.programs.map(({ start }) => start)), scene.moments.events],
       leastSpan: 8,
       draw: (room) => this.#draw(room),
       ontap: (x, y) => this.#tap(x, y),
       keys: {
         ArrowLeft: by(-1),
         ArrowRight: by(1),
-        Home: () => this.goTo(scene.start),
+        Home: () => this.goTo(0),
         End: () => this.goTo(scene.moments.events - 1),
       },
     });
@@ -48,7 +48,7 @@ export class Timeline {
 
   /** Picks an event, and brings it into sight. */
   goTo(wish) {
-    const event = Math.max(wish, this.scene.start);
+    const event = Math.max(wish, this.scene.program.start);
     const [from, to] = this.plot.range;
     const half = (to - from) / 2;
     const moved = from <= event && event < to ? {} : this.plot.showing(event - half, event + half);
@@ -115,7 +115,9 @@ export class Timeline {
     const edges = starts.map((moment) =>
       moment < moments.length ? moments.event(moment) : moments.events,
     );
-    const samples = peaksOf(program.live);
+    const samples = peaksOf(program.live).map((moment) =>
+      Math.max(moment, moments.at(program.start)),
+    );
     const lines = this.#lines().map((line) => ({
       ...line,
       values: line.on
