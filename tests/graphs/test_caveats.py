@@ -51,7 +51,7 @@ def test_a_command_shows_it_once_and_has_it_in_its_json(model, command):
 
 
 def test_the_table_marks_each_row(model, cli):
-    shown = " ".join(cli("compare", model, "-a", "naive", "-a", "pooled")[1].split())
+    shown = " ".join(cli("compare", model, "-a", "naive", "-a", "pooled").out.split())
 
     assert shown.count(LEFT_OUT) == 1
     assert shown.count("!") == 3  # two rows and the legend
