@@ -34,6 +34,24 @@ MAX_RANK = 64
 
 MAX_INFERENCE_SECONDS = 60
 
+MAX_INFERENCE_BYTES = 2 << 30
+"""Beyond what holding the model takes."""
+
+MAX_ONNX_NODES = 500_000
+"""With its functions and bodies written out."""
+
+MAX_ONNX_DEPTH = 64
+"""Functions and bodies within one another."""
+
+MAX_ONNX_READS = 5_000_000
+"""Tensors that its nodes read. Reading a sequence reads all that it holds."""
+
+MAX_FOLDED_ITEMS = 1024
+"""No shape depends on the elements of a larger tensor. Nor is a longer sequence listed."""
+
+MAX_UNROLLED_NODES = 20_000
+"""What is spent on following each iteration of the loops whose shapes change."""
+
 MAX_DIM_VALUES = 1_000_000
 """The runs of a model, times the dimensions that are given."""
 

@@ -70,7 +70,7 @@ def test_branches_keep_what_they_capture_alive(read):
     branch = helper.make_graph([node("Neg", ["x"], ["t"])], "b", [], [value("t")])
     choice = node("If", ["c"], ["y"], then_branch=branch, else_branch=branch)
     graph = read(model([choice], [value("c", [], 9), value("x", [2])]))
-    assert graph.operators[0].inputs == ("c", "x")
+    assert graph.operators[-1].inputs == ("c", "x")
 
 
 def test_data_dependent_tensors_are_unsized(read):

@@ -18,8 +18,9 @@ from harness.formats.source import Source, UnknownFormat
 from harness.formats.table import column_name, column_picker
 from harness.system.files import check_version, replacing
 from harness.traces.builder import TraceBuilder
-from harness.traces.columns import COLUMNS
+from harness.traces.columns import CAVEATS, COLUMNS
 from harness.traces.features import Feature
+from harness.traces.records import Caveat
 from harness.traces.trace import Trace, check_request, make_lifetimes, with_overwrites
 
 FORMAT_VERSION = 1
@@ -88,9 +89,13 @@ def _read_lifetimes(name: str, stream: IO[bytes], file: Any, metadata: Any) -> T
     recording = metadata.get("recording")
     recording = recording and recording_codec.decode(recording, required, file.schema_arrow.names)
     facts = dict(metadata["facts"])
-    # A file without these two keys has them only among its facts.
+    # A file without these keys has them only among its facts.
     is_model = metadata.get("from_graph", "fixed_bytes" in facts)
     has_history = metadata.get("has_history", facts.get("recorded_allocs") != 0)
+    if is_model and facts.get("unknown_size_skipped"):
+        described.setdefault(
+            CAVEATS.name, (Caveat("the figures leave out tensors of unknown size"),)
+        )
     return Trace(
         name,
         lifetimes,
