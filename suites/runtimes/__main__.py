@@ -1,5 +1,7 @@
 """Compares torch-caching and ort-arena with the real allocators, on new random cases.
 
+Also compares the tensors that we read from random ONNX models with those of a real run.
+
 Exits 1 if a case differs or the self-check doubts one that does not, and 2 if a runtime could not
 be fetched, built or run.
 """
@@ -14,26 +16,28 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from .building import CannotCheck
+from .building import CannotCheck, unpacked
 from .comparing import Case, Verdict, judge
-from .onnxruntime import OnnxRuntime
+from .onnxruntime import VERSION, OnnxRuntime
 from .pytorch import PyTorch
 
 _RUNTIMES: dict[str, type[PyTorch | OnnxRuntime]] = {"pytorch": PyTorch, "onnxruntime": OnnxRuntime}
+_MODELS = "onnx-models"
 _NEW_SEEDS = 5
+_MODELS_FOR_A_SEED = 10
 
 
 def main() -> int:
     logging.getLogger("allocbench").setLevel(logging.ERROR)  # a miss says if it was warned of
     parser = argparse.ArgumentParser(prog="python -m suites.runtimes", description=__doc__)
     parser.add_argument("seeds", nargs="*", type=int, help=f"default: {_NEW_SEEDS} new ones")
-    parser.add_argument("--runtime", choices=_RUNTIMES, help="default: both")
+    parser.add_argument("--runtime", choices=[*_RUNTIMES, _MODELS], help="default: all")
     parser.add_argument(
         "--home", type=Path, default=Path("build/runtimes"), help="for libraries, drivers and cases"
     )
     given = parser.parse_args()
     seeds = given.seeds or random.sample(range(1_000_000), _NEW_SEEDS)
-    names = [given.runtime] if given.runtime else list(_RUNTIMES)
+    names = [given.runtime] if given.runtime else [*_RUNTIMES, _MODELS]
     try:
         misses = sum(_check(name, seeds, given.home) for name in names)
     except (CannotCheck, OSError) as error:
@@ -45,6 +49,8 @@ def main() -> int:
 def _check(name: str, seeds: Sequence[int], home: Path) -> int:
     """Returns the number of misses and false alarms."""
     _say(f"{name}: fetching and building what {home} lacks")
+    if name == _MODELS:
+        return _check_models(seeds, home)
     runtime = _RUNTIMES[name](home.absolute())
     counts: Counter[str] = Counter()
     for seed in seeds:
@@ -64,6 +70,30 @@ def _check(name: str, seeds: Sequence[int], home: Path) -> int:
         counts += here
     _say(f"{runtime.title}, all seeds: {_score(counts)}")
     return counts["missed"] + counts["alarms"]
+
+
+def _check_models(seeds: Sequence[int], home: Path) -> int:
+    """Returns the number of models that differ, or have a tensor that we cannot size."""
+    wheel = unpacked(home.absolute() / "python", "onnxruntime", VERSION, "onnxruntime/*")
+    sys.path.insert(0, str(wheel))
+    from . import exposed, onnx_models
+
+    misses = tensors = 0
+    for seed in seeds:
+        folder, rng = home / "cases" / f"{_MODELS}-{seed}", random.Random(seed)
+        folder.mkdir(parents=True, exist_ok=True)
+        for number in range(_MODELS_FOR_A_SEED):
+            model, feeds, dims = onnx_models.sample(rng, layers=30)
+            (path := folder / f"{number}.onnx").write_bytes(model.SerializeToString())
+            found = exposed.compare(path, feeds, dims)
+            tensors += found.tensors
+            if wrong := found.differences or [f"{name} has no size" for name in found.unsized]:
+                misses += 1
+                _say(f"MISS, seed {seed}: allocbench graph {path} --dim batch={dims['batch']}")
+                _say(f"  {wrong[0]}")
+    count = len(seeds) * _MODELS_FOR_A_SEED
+    _say(f"ONNX models: {count - misses} of {count} agree in the peak and in {tensors:,} tensors")
+    return misses
 
 
 def _miss(seed: int, case: Case, verdict: Verdict) -> str:
