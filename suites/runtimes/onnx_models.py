@@ -46,7 +46,8 @@ class Builder:
     def listing(self, kind: str, x: str, since: int, lists: dict[str, Shape], **more: Any) -> str:
         """For an operator whose lists were attributes, and are inputs `since` some opset."""
         if self.opset < since:
-            return self.op(kind, x, **(more | lists))
+            more |= lists
+            return self.op(kind, x, **more)
         return self.op(kind, x, *map(self.computed, lists.values()), **more)
 
     def computed(self, numbers: Shape) -> str:

@@ -19,9 +19,9 @@ from harness.formats.models.onnx_inference.messages import (
     BOUND,
     DATA_DEPENDENT,
     PAST_A_LIMIT,
-    Call,
     Inferred,
     Made,
+    NodeCall,
 )
 from harness.formats.source import Source
 from harness.graphs.liveness import listed
@@ -201,7 +201,7 @@ def _request(source: Source, made: Made) -> Request | None:
     return None if made.nbytes is None else Request(made.nbytes)
 
 
-def _caveats(calls: Iterable[Call]) -> tuple[str, ...]:
+def _caveats(calls: Iterable[NodeCall]) -> tuple[str, ...]:
     named = defaultdict(list)
     for call in calls:
         for caveat in call.caveats:
@@ -209,7 +209,7 @@ def _caveats(calls: Iterable[Call]) -> tuple[str, ...]:
     return tuple(caveat.format(listed(names)) for caveat, names in named.items())
 
 
-def _convolution(call: Call, made: Mapping[str, Made]) -> Convolution | None:
+def _convolution(call: NodeCall, made: Mapping[str, Made]) -> Convolution | None:
     position, given = _WEIGHT_POSITION.get(call.kind), call.convolution
     if position is None or given is None or len(call.inputs) <= position or not call.outputs:
         return None

@@ -23,7 +23,7 @@ def agrees(model: Any, ours: Inferred) -> bool:
     for made in (*ours.inputs, *computed):
         type = types.get(made.name)
         plain = type is not None and type.HasField("tensor_type")
-        theirs = values.of_type(type) if plain else values.Value()
+        theirs = values.of_type(type) if plain else values.Operand()
         if (theirs.nbytes if theirs.dtype in _SAME_TYPES else None) != made.nbytes:
             return False
     return True

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from harness.formats.models.onnx_inference import protos, values
-from harness.formats.models.onnx_inference.values import NUMPY_TYPES, Array, Value
+from harness.formats.models.onnx_inference.values import NUMPY_TYPES, Array, Operand
 
 Rule = Callable[..., Any]
 """From a node and its inputs' elements to its output's. An omitted input is None."""
 
 
-def folded(node: Any, inputs: Sequence[Value | None], outputs: list[Value]) -> list[Value]:
+def folded(node: Any, inputs: Sequence[Operand | None], outputs: list[Operand]) -> list[Operand]:
     """The outputs, with their elements if they are few and follow from what is known.
 
     Each output's size is known beforehand, so nothing large is ever computed.
@@ -30,7 +30,7 @@ def folded(node: Any, inputs: Sequence[Value | None], outputs: list[Value]) -> l
         return outputs  # the run would fail here too
 
 
-def _results(node: Any, inputs: Sequence[Value | None], outputs: list[Value]) -> list[Array]:
+def _results(node: Any, inputs: Sequence[Operand | None], outputs: list[Operand]) -> list[Array]:
     kind, first = node.op_type, inputs[0]
     if kind in ("Shape", "Size"):
         return [] if first is None or first.shape is None else [_measured(node, first.shape)]
@@ -47,7 +47,7 @@ def _results(node: Any, inputs: Sequence[Value | None], outputs: list[Value]) ->
     return [_RULES[kind](node, *arrays)] if kind in _RULES else []
 
 
-def _filled(value: Value, result: Array) -> Value:
+def _filled(value: Operand, result: Array) -> Operand:
     shape = value.extents or ()
     data = np.broadcast_to(np.ma.filled(result, 0), shape).astype(NUMPY_TYPES[value.dtype])
     if np.ma.is_masked(result):

@@ -18,7 +18,7 @@ class Made(NamedTuple):
     shape: tuple[int, ...] | None
 
 
-class Call(NamedTuple):
+class NodeCall(NamedTuple):
     """An operator, with bodies and functions written out before the node that they belong to."""
 
     name: str
@@ -36,7 +36,7 @@ class Call(NamedTuple):
 
 class Inferred(NamedTuple):
     inputs: tuple[Made, ...]
-    calls: tuple[Call, ...]
+    calls: tuple[NodeCall, ...]
     """Weights are the outputs of calls that read nothing."""
     outputs: tuple[str, ...]
     corrected: bool

@@ -11,17 +11,17 @@ import onnx
 from harness.formats.models.onnx_inference import first_release
 from harness.formats.models.onnx_inference.messages import PAST_A_LIMIT, Inferred
 from harness.formats.models.onnx_inference.values import TooLarge
-from harness.formats.models.onnx_inference.walk import Walk
+from harness.formats.models.onnx_inference.walk import NodeWalk
 from harness.traces import limits
 
 
 def infer(content: bytes) -> Inferred:
     """One stored shape that is wrong shows that the others are stale too."""
     model = onnx.ModelProto.FromString(content)
-    walk = Walk(model, trust_stored=True)
+    walk = NodeWalk(model, trust_stored=True)
     inferred = walk.inferred()
     if walk.stored.contradicted and walk.stored.used:
-        inferred = Walk(model, trust_stored=False).inferred()
+        inferred = NodeWalk(model, trust_stored=False).inferred()
     same = False
     if not (inferred.corrected or walk.stored.contradicted):
         with suppress(Exception):  # then it refused the model

@@ -8,18 +8,18 @@ import numpy as np
 
 from harness.formats.models.onnx_inference import protos, values
 from harness.formats.models.onnx_inference.shapes import Mismatch
-from harness.formats.models.onnx_inference.values import BOOL, INT64, Damaged, Value, holders_of
+from harness.formats.models.onnx_inference.values import BOOL, INT64, Damaged, Operand, holders_of
 from harness.traces import limits
 
 
-def of(items: Sequence[Value]) -> Value:
+def of(items: Sequence[Operand]) -> Operand:
     """A sequence of these very tensors."""
     dtype, shape = (items[0].dtype, items[0].shape) if items else (0, None)
     for item in items:
         shape = _common(shape, item.shape)
     holders = tuple(dict.fromkeys(holders_of(items)))
     listed = tuple(items) if len(items) <= limits.MAX_FOLDED_ITEMS else None
-    return Value(dtype, shape, is_sequence=True, items=listed, holders=holders)
+    return Operand(dtype, shape, is_sequence=True, items=listed, holders=holders)
 
 
 def _common(a: values.Shape | None, b: values.Shape | None) -> values.Shape | None:
@@ -28,16 +28,18 @@ def _common(a: values.Shape | None, b: values.Shape | None) -> values.Shape | No
     return tuple(m if m == n else None for m, n in zip(a, b, strict=True))
 
 
-def _insert(node: Any, sequence: Value, item: Value, position: Value | None = None) -> Value:
+def _insert(
+    node: Any, sequence: Operand, item: Operand, position: Operand | None = None
+) -> Operand:
     if sequence.items is None or (position and position.scalar is None):
         shape = item.shape if sequence.items == () else _common(sequence.shape, item.shape)
         holders = tuple(dict.fromkeys(holders_of([sequence, item])))
-        return Value(item.dtype, shape, is_sequence=True, holders=holders)
+        return Operand(item.dtype, shape, is_sequence=True, holders=holders)
     at = position.scalar if position else len(sequence.items)
     return of([*sequence.items[:at], item, *sequence.items[at:]])
 
 
-def _erase(node: Any, sequence: Value, position: Value | None = None) -> Value:
+def _erase(node: Any, sequence: Operand, position: Operand | None = None) -> Operand:
     at = position.scalar if position else -1
     if sequence.items is None or at is None:
         return replace(sequence, items=None, unlisted_bytes=None)
@@ -46,21 +48,21 @@ def _erase(node: Any, sequence: Value, position: Value | None = None) -> Value:
     return of(items)
 
 
-def _at(node: Any, sequence: Value, position: Value) -> Value:
+def _at(node: Any, sequence: Operand, position: Operand) -> Operand:
     if sequence.items is None or position.scalar is None:
-        return Value(sequence.dtype, sequence.shape)
+        return Operand(sequence.dtype, sequence.shape)
     return sequence.items[position.scalar].copied()
 
 
-def _length(node: Any, sequence: Value) -> Value:
+def _length(node: Any, sequence: Operand) -> Operand:
     if sequence.items is None:
-        return Value(INT64, ())
+        return Operand(INT64, ())
     return values.of_array(np.array(len(sequence.items), np.int64), INT64)
 
 
-def _split(node: Any, whole: Value, sizes: Value | None = None) -> Value:
+def _split(node: Any, whole: Operand, sizes: Operand | None = None) -> Operand:
     """All its parts are one allocation, which is as large as the whole."""
-    unlisted = Value(whole.dtype, is_sequence=True, unlisted_bytes=whole.nbytes)
+    unlisted = Operand(whole.dtype, is_sequence=True, unlisted_bytes=whole.nbytes)
     if whole.shape is None or (sizes and sizes.known is None):
         return unlisted
     axis = range(len(whole.shape))[protos.integer(node, "axis", 0)]
@@ -78,12 +80,12 @@ def _split(node: Any, whole: Value, sizes: Value | None = None) -> Value:
     if min(lengths, default=0) < 0:
         raise ValueError("a part is negative")
     shapes = [(*before, n, *after) if kept else (*before, *after) for n in lengths]
-    return of([Value(whole.dtype, shape) for shape in shapes]).copied()
+    return of([Operand(whole.dtype, shape) for shape in shapes]).copied()
 
 
-def _concat(node: Any, sequence: Value) -> Value:
+def _concat(node: Any, sequence: Operand) -> Operand:
     if not sequence.items or sequence.shape is None:
-        return Value(sequence.dtype)
+        return Operand(sequence.dtype)
     shape, stacked = list(sequence.shape), protos.integer(node, "new_axis", 0)
     axis = range(len(shape) + bool(stacked))[protos.integer(node, "axis", 0)]
     if stacked:
@@ -91,10 +93,10 @@ def _concat(node: Any, sequence: Value) -> Value:
     else:
         lengths = [(item.shape or ())[axis] for item in sequence.items]
         shape[axis] = None if None in lengths else sum(filter(None, lengths))
-    return Value(sequence.dtype, tuple(shape))
+    return Operand(sequence.dtype, tuple(shape))
 
 
-def output(kind: str, node: Any, inputs: Sequence[Value | None]) -> Value:
+def output(kind: str, node: Any, inputs: Sequence[Operand | None]) -> Operand:
     try:
         return RULES[kind](node, *inputs)
     except (IndexError, ValueError):
@@ -103,11 +105,11 @@ def output(kind: str, node: Any, inputs: Sequence[Value | None]) -> Value:
         raise Damaged("it has the wrong number of inputs") from None
 
 
-RULES: dict[str, Callable[..., Value]] = {
+RULES: dict[str, Callable[..., Operand]] = {
     "ConcatFromSequence": _concat,
     "Optional": lambda node, held=None: held or of([]),
     "OptionalGetElement": lambda node, held: held if held.is_sequence else held.copied(),
-    "OptionalHasElement": lambda node, held=None: Value(BOOL, ()),
+    "OptionalHasElement": lambda node, held=None: Operand(BOOL, ()),
     "SequenceAt": _at,
     "SequenceConstruct": lambda node, *items: of(items),
     "SequenceEmpty": lambda node: of([]),

@@ -9,10 +9,10 @@ import onnx
 from onnx import helper, numpy_helper, shape_inference
 
 from harness.formats.models.onnx_inference import protos, values
-from harness.formats.models.onnx_inference.values import INT64, Damaged, Value
+from harness.formats.models.onnx_inference.values import INT64, Damaged, Operand
 from harness.traces import limits
 
-Inputs = Sequence[Value | None]
+Inputs = Sequence[Operand | None]
 
 _READ_FLOATS = {"Resize", "Upsample", "Range", "OneHot"}
 _SHAPE_POSITION = {"ConstantOfShape": 0, "Reshape": 1, "Expand": 1}
@@ -42,16 +42,16 @@ class Shapes:
 
     def __init__(self, ir_version: int) -> None:
         self._ir_version = max(ir_version, 4)  # before that, weights had to be inputs too
-        self._known: dict[object, list[Value] | None] = {}
+        self._known: dict[object, list[Operand] | None] = {}
 
-    def of(self, node: Any, inputs: Inputs, opsets: Mapping[str, int]) -> list[Value]:
+    def of(self, node: Any, inputs: Inputs, opsets: Mapping[str, int]) -> list[Operand]:
         domain, kind = protos.domain_of(node), protos.text(node.op_type)
         if domain not in opsets:
             raise Damaged(f"the model imports no version of the domain {domain or 'ai.onnx'!r}")
         name = f"{domain}.{kind}" if domain else kind
         _check_rank(name, inputs)
         if (own := _own_rule(name, node, inputs)) is not None:
-            return [own, *(Value() for _ in node.output[1:])]
+            return [own, *(Operand() for _ in node.output[1:])]
         opsets = {**opsets, domain: max(opsets[domain], _FIRST_INFERRED.get(name, 0))}
         inputs = [value and _essential(value, kind) for value in inputs]
         key = (
@@ -66,9 +66,9 @@ class Shapes:
             return _without_idle_window(node, inputs, outputs) if name in _POOLS else outputs
         if all(value is None or (value.dtype and value.extents is not None) for value in inputs):
             raise Mismatch
-        return [Value() for _ in node.output]
+        return [Operand() for _ in node.output]
 
-    def _ask(self, node: Any, inputs: Inputs, opsets: Mapping[str, int]) -> list[Value] | None:
+    def _ask(self, node: Any, inputs: Inputs, opsets: Mapping[str, int]) -> list[Operand] | None:
         """Infer a model of this node alone."""
         model = onnx.ModelProto(ir_version=self._ir_version)
         domain = protos.domain_of(node)
@@ -89,14 +89,14 @@ class Shapes:
         except (shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
             return None
         found = {each.name: values.of_type(each.type) for each in inferred}
-        return [found.get(name, Value()) for name in alone.output]
+        return [found.get(name, Operand()) for name in alone.output]
 
 
-def _essential(value: Value, kind: str) -> Value:
+def _essential(value: Operand, kind: str) -> Operand:
     """Without the elements that no shape depends on."""
     data = value.known
     wanted = data is not None and (data.dtype.kind in "iu" or kind in _READ_FLOATS)
-    return Value(value.dtype, value.shape, data if wanted else None)
+    return Operand(value.dtype, value.shape, data if wanted else None)
 
 
 def _check_rank(name: str, inputs: Inputs) -> None:
@@ -107,7 +107,7 @@ def _check_rank(name: str, inputs: Inputs) -> None:
         raise Damaged(f"a tensor has {shape.extents[0]:,} axes")
 
 
-def _own_rule(name: str, node: Any, inputs: Inputs) -> Value | None:
+def _own_rule(name: str, node: Any, inputs: Inputs) -> Operand | None:
     """The first output, where ONNX's inference does not give it."""
     if name == "Constant":
         return _constant(node)
@@ -116,13 +116,13 @@ def _own_rule(name: str, node: Any, inputs: Inputs) -> Value | None:
     if name in _LIKE_FIRST_INPUT:
         return first.blank()
     if name in _FLOATS_LIKE_FIRST_INPUT:
-        return Value(onnx.TensorProto.FLOAT, first.shape)
+        return Operand(onnx.TensorProto.FLOAT, first.shape)
     if name == "Slice" and len(inputs) == 1 and first.shape is not None:
-        return Value(first.dtype, _sliced(node, first.shape))
+        return Operand(first.dtype, _sliced(node, first.shape))
     if name == "NonZero" and first.known is not None and first.shape:
         return values.of_array(np.array(np.nonzero(first.known), np.int64), INT64)
     if name == "MaxUnpool" and inputs[2:] and inputs[2] and (shape := inputs[2].known) is not None:
-        return Value(first.dtype, tuple(int(n) if n >= 0 else None for n in shape.flat))
+        return Operand(first.dtype, tuple(int(n) if n >= 0 else None for n in shape.flat))
     return None
 
 
@@ -138,7 +138,7 @@ def _sliced(node: Any, shape: values.Shape) -> values.Shape:
     return tuple(extents)
 
 
-def _constant(node: Any) -> Value | None:
+def _constant(node: Any) -> Operand | None:
     for given in node.attribute:
         match given.name:
             case "value":
@@ -154,7 +154,7 @@ def _constant(node: Any) -> Value | None:
     return None
 
 
-def _without_idle_window(node: Any, inputs: Inputs, outputs: list[Value]) -> list[Value]:
+def _without_idle_window(node: Any, inputs: Inputs, outputs: list[Operand]) -> list[Operand]:
     """Runtimes drop a last window that starts in the padding. Inference does only from opset 22."""
     before = inputs[0].extents if inputs and inputs[0] else None
     after = outputs[0].extents if outputs else None

@@ -5,7 +5,7 @@ from typing import Any
 
 from harness.formats.models.onnx_inference import protos, values
 from harness.formats.models.onnx_inference.messages import BOUND
-from harness.formats.models.onnx_inference.values import Value
+from harness.formats.models.onnx_inference.values import Operand
 
 
 def is_bound(type: Any) -> bool:
@@ -28,7 +28,7 @@ class StoredShapes:
         self.used = False
         self.contradicted = False
 
-    def complete(self, value: Value, type: Any) -> Value:
+    def complete(self, value: Operand, type: Any) -> Operand:
         """The same object, if the stored type adds nothing."""
         stored = values.of_type(type)
         if value.is_sequence or stored.is_sequence:

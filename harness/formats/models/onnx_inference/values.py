@@ -54,7 +54,7 @@ class TooLarge(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class Operand:
     """A tensor or a sequence. An optional is what it holds, or else an empty sequence."""
 
     dtype: int = 0
@@ -63,7 +63,7 @@ class Value:
     data: Array | None = None
     """Masked where only some elements are known, as in the shape of a data-dependent tensor."""
     is_sequence: bool = False
-    items: tuple["Value", ...] | None = None
+    items: tuple["Operand", ...] | None = None
     """None if their number is unknown, or too large to list."""
     unlisted_bytes: int | None = None
     holders: tuple[str, ...] | None = None
@@ -129,28 +129,28 @@ def is_small(extents: tuple[int, ...] | None) -> bool:
     return extents is not None and math.prod(max(n, 1) for n in extents) <= limits.MAX_FOLDED_ITEMS
 
 
-def holders_of(values: Iterable[Value]) -> tuple[str, ...]:
+def holders_of(values: Iterable[Operand]) -> tuple[str, ...]:
     return tuple(name for value in values for name in value.holders or ())
 
 
-def of_type(type: Any) -> Value:
+def of_type(type: Any) -> Operand:
     tensor = protos.tensor_type(type)
     given = (dim.dim_value if dim.HasField("dim_value") else -1 for dim in tensor.shape.dim)
     shape = tuple(extent if extent >= 0 else None for extent in given)
     held = type.optional_type.elem_type if type.HasField("optional_type") else type
-    return Value(
+    return Operand(
         tensor.elem_type,
         shape if tensor.HasField("shape") else None,
         is_sequence=held.HasField("sequence_type"),
     )
 
 
-def of_tensor(tensor: Any) -> Value:
+def of_tensor(tensor: Any) -> Operand:
     """Data in an external file is never read."""
     shape, data = tuple(tensor.dims), None
     if min(shape, default=0) < 0:
         raise Damaged(f"tensor {protos.text(tensor.name)!r} has a negative extent")
-    value = Value(tensor.data_type, shape)
+    value = Operand(tensor.data_type, shape)
     inside = tensor.data_location != TensorProto.EXTERNAL
     if inside and tensor.data_type in NUMPY_TYPES and is_small(shape):
         with suppress(ValueError, TypeError):
@@ -158,9 +158,9 @@ def of_tensor(tensor: Any) -> Value:
     return replace(value, data=data)
 
 
-def of_sparse(sparse: Any) -> Value:
+def of_sparse(sparse: Any) -> Operand:
     return of_tensor(TensorProto(data_type=sparse.values.data_type, dims=sparse.dims)).blank()
 
 
-def of_array(data: Array, dtype: int) -> Value:
-    return Value(dtype, data.shape, data if is_small(data.shape) else None)
+def of_array(data: Array, dtype: int) -> Operand:
+    return Operand(dtype, data.shape, data if is_small(data.shape) else None)

@@ -14,9 +14,9 @@ from harness.formats.models.onnx_inference import (
     stored,
     values,
 )
-from harness.formats.models.onnx_inference.messages import DATA_DEPENDENT, Call, Inferred, Made
+from harness.formats.models.onnx_inference.messages import DATA_DEPENDENT, Inferred, Made, NodeCall
 from harness.formats.models.onnx_inference.shapes import Mismatch, Shapes
-from harness.formats.models.onnx_inference.values import Damaged, TooLarge, Value, holders_of
+from harness.formats.models.onnx_inference.values import Damaged, Operand, TooLarge, holders_of
 from harness.graphs.ordering import topological_order
 from harness.traces import limits
 
@@ -35,19 +35,19 @@ class Scope:
     opsets: Mapping[str, int]
     prefix: str = ""
     depth: int = 0
-    values: ChainMap[str, Value] = field(default_factory=ChainMap)
+    values: ChainMap[str, Operand] = field(default_factory=ChainMap)
     stored: Mapping[str, Any] = field(default_factory=dict)
     arguments: Mapping[str, Any] = field(default_factory=dict)
     """The attributes that the enclosing function was called with."""
-    calls: list[Call] = field(default_factory=list)
+    calls: list[NodeCall] = field(default_factory=list)
 
-    def find(self, name: str) -> Value:
+    def find(self, name: str) -> Operand:
         if name not in self.values:
             raise Damaged(f"tensor {self.prefix + name!r} has no producer")
         return self.values[name]
 
 
-class Walk:
+class NodeWalk:
     """The model's own nodes must be in order, with unique names."""
 
     def __init__(self, model: Any, trust_stored: bool) -> None:
@@ -82,7 +82,7 @@ class Walk:
         self._spare_nodes -= nodes
         return True
 
-    def body(self, graph: Any, name: str, outer: Scope, given: Sequence[Value]) -> bodies.Run:
+    def body(self, graph: Any, name: str, outer: Scope, given: Sequence[Operand]) -> bodies.BodyRun:
         """Its arguments have memory of their own, as in any iteration but the first."""
         if len(graph.input) != len(given):
             raise Damaged(f"its body takes {len(graph.input)} inputs but is given {len(given)}")
@@ -96,20 +96,22 @@ class Walk:
         )
         self._weights(graph, scope)
         names = [protos.text(each.name) for each in graph.input]
-        made = self._define(scope, zip(names, map(Value.copied, given), strict=True))
+        made = self._define(scope, zip(names, map(Operand.copied, given), strict=True))
         if made:
-            scope.calls.append(Call(self._unique(f"{name}/begin"), "", (), (), made, varies=True))
+            scope.calls.append(
+                NodeCall(self._unique(f"{name}/begin"), "", (), (), made, varies=True)
+            )
         self._nested(graph.node, scope)
         results = [scope.find(protos.text(each.name)) for each in graph.output]
-        scope.calls.append(Call(self._unique(f"{name}/end"), "", self._read(results), (), ()))
-        return bodies.Run(scope.calls, results)
+        scope.calls.append(NodeCall(self._unique(f"{name}/end"), "", self._read(results), (), ()))
+        return bodies.BodyRun(scope.calls, results)
 
     def _weights(self, graph: Any, scope: Scope) -> None:
         weights = {protos.text(each.name): values.of_tensor(each) for each in graph.initializer}
         for each in graph.sparse_initializer:
             weights[protos.text(each.values.name)] = values.of_sparse(each)
         if weights:
-            scope.calls.append(Call("", "", (), (), self._define(scope, weights.items())))
+            scope.calls.append(NodeCall("", "", (), (), self._define(scope, weights.items())))
 
     def _nested(self, nodes: Sequence[Any], scope: Scope) -> None:
         functions.check_depth(scope.depth)
@@ -132,7 +134,7 @@ class Walk:
             raise Damaged(f"operator {name!r}: {error}") from None
 
     def _inline(
-        self, function: Any, node: Any, name: str, inputs: Sequence[Value | None], outer: Scope
+        self, function: Any, node: Any, name: str, inputs: Sequence[Operand | None], outer: Scope
     ) -> None:
         formal = list(map(protos.text, function.input))
         given = {key: value for key, value in zip(formal, inputs, strict=False) if value}
@@ -151,7 +153,7 @@ class Walk:
         self._nested(nodes, replace(scope, stored=types))
         outer.values.update({protos.text(each): scope.find(inner) for inner, each in pairs if each})
 
-    def _operator(self, node: Any, name: str, inputs: list[Value | None], scope: Scope) -> None:
+    def _operator(self, node: Any, name: str, inputs: list[Operand | None], scope: Scope) -> None:
         kind = protos.text(node.op_type)
         outcome = self._outcome(node, name, inputs, scope)
         if len(outcome.outputs) < len(node.output):
@@ -163,9 +165,9 @@ class Walk:
         read, shape_only = self._read([*inputs[:count], *outside]), self._read(inputs[count:])
         first_gathered = len(outcome.outputs) - outcome.gathered
         if gathered := self._define(scope, named[first_gathered:]):
-            scope.calls.append(Call(self._unique(f"{name}/gather"), "", read, (), gathered))
+            scope.calls.append(NodeCall(self._unique(f"{name}/gather"), "", read, (), gathered))
         scope.calls.extend(outcome.calls)
-        call = Call(
+        call = NodeCall(
             name,
             kind,
             (*read, *(made.name for made in gathered)),
@@ -180,29 +182,29 @@ class Walk:
         scope.calls.append(call)
 
     def _outcome(
-        self, node: Any, name: str, inputs: list[Value | None], scope: Scope
-    ) -> bodies.Outcome:
+        self, node: Any, name: str, inputs: list[Operand | None], scope: Scope
+    ) -> bodies.NodeOutcome:
         kind = "" if protos.domain_of(node) else protos.text(node.op_type)
-        unknown = [Value() for _ in node.output]
+        unknown = [Operand() for _ in node.output]
         if rule := bodies.rule_for(kind, scope.opsets.get("", 0)):
             self._restructured = True
             return rule(node, inputs, _Runner(self, node, name, scope))
         if next(protos.subgraphs(node), None) is not None:
-            return bodies.Outcome([], unknown, (_UNSEEN,))
+            return bodies.NodeOutcome([], unknown, (_UNSEEN,))
         if kind == "Identity" and inputs and inputs[0] and inputs[0].is_sequence:
             kind = "OptionalGetElement"
         self._restructured |= kind in sequences.RULES
         try:
             if kind in sequences.RULES:
-                return bodies.Outcome([], [sequences.output(kind, node, inputs)])
+                return bodies.NodeOutcome([], [sequences.output(kind, node, inputs)])
             outputs = self._shapes.of(node, inputs, scope.opsets)
         except Mismatch:
-            return bodies.Outcome([], unknown, (_MISMATCH,))
-        return bodies.Outcome([], folding.folded(node, inputs, outputs) if kind else outputs)
+            return bodies.NodeOutcome([], unknown, (_MISMATCH,))
+        return bodies.NodeOutcome([], folding.folded(node, inputs, outputs) if kind else outputs)
 
     def _completed(
-        self, named: list[tuple[str, Value]], kind: str, scope: Scope
-    ) -> tuple[list[tuple[str, Value]], bool]:
+        self, named: list[tuple[str, Operand]], kind: str, scope: Scope
+    ) -> tuple[list[tuple[str, Operand]], bool]:
         """With the stored shapes in the gaps, and whether one of those may not hold."""
         completed, guessed = [], False
         for name, value in named:
@@ -215,7 +217,7 @@ class Walk:
             completed.append((name, filled))
         return completed, guessed
 
-    def _define(self, scope: Scope, named: Iterable[tuple[str, Value]]) -> tuple[Made, ...]:
+    def _define(self, scope: Scope, named: Iterable[tuple[str, Operand]]) -> tuple[Made, ...]:
         """Returns those that need memory of their own."""
         made = []
         for name, value in ((name, value) for name, value in named if name):
@@ -226,7 +228,7 @@ class Walk:
                 made.append(value.made(holder))
         return tuple(made)
 
-    def _read(self, given: Sequence[Value | None]) -> tuple[str, ...]:
+    def _read(self, given: Sequence[Operand | None]) -> tuple[str, ...]:
         present = [value for value in given if value]
         self._reads += sum(max(len(v.holders or ()), len(v.items or ())) for v in present)
         if self._reads > limits.MAX_ONNX_READS:
@@ -248,12 +250,12 @@ class Walk:
 class _Runner:
     """Runs the graphs of one node."""
 
-    walk: Walk
+    walk: NodeWalk
     node: Any
     name: str
     scope: Scope
 
-    def run(self, attribute: str, arguments: Sequence[Value]) -> bodies.Run:
+    def run(self, attribute: str, arguments: Sequence[Operand]) -> bodies.BodyRun:
         found = protos.attribute(self.node, attribute)
         if found is None or not found.HasField("g"):
             raise Damaged(f"it has no {attribute}")
