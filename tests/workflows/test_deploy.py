@@ -6,6 +6,8 @@ import pytest
 
 from allocbench import InputError, graph, info, replay
 from harness.formats.models.tflite_model.deploying import Deployable, PlannedModel
+from harness.formats.models.tflite_model.stored import parse
+from harness.formats.source import Source
 from suites.micro import building, models
 from suites.micro.__main__ import check
 from tests.support import DATA
@@ -51,6 +53,13 @@ def test_a_model_of_every_kind_of_layer_has_the_real_arena(write, seed):
     path = Path(write("m.tflite", models.generated(seed, layers=60)))
 
     assert check(path, Path("out.tflite"))[0] is None
+
+
+def test_a_variable_in_a_subgraph_keeps_its_memory(write):
+    path = Path(write("m.tflite", models.generated(40)))
+
+    assert check(path, Path("out.tflite")) == (None, True)
+    assert parse(Source(path), path.read_bytes()).unplaceable
 
 
 @pytest.mark.thorough

@@ -12,7 +12,7 @@ _MOST_REPEATS = 100_000
 """Operators and tensors beyond the model's own, from subgraphs that are called more than once."""
 
 
-class Call(NamedTuple):
+class SubgraphRun(NamedTuple):
     """One run of a subgraph."""
 
     number: int
@@ -27,7 +27,7 @@ class Visit(NamedTuple):
     """An operator that runs subgraphs has them between its `begin` and its `end`."""
 
     what: Literal["enter", "begin", "end", "leave"]
-    call: Call
+    call: SubgraphRun
     place: int = 0
     """The operator's index in its subgraph."""
 
@@ -54,7 +54,7 @@ class Walk:
 
     def _visits(self, number: int, prefix: str, callers: tuple[int, ...]) -> Iterator[Visit]:
         self._check(number, prefix, callers)
-        call = Call(number, self._graphs[number], prefix, self._runs[number])
+        call = SubgraphRun(number, self._graphs[number], prefix, self._runs[number])
         self._runs[number] += 1
         yield Visit("enter", call)
         for index, operator in enumerate(call.graph.operators):

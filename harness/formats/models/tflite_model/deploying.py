@@ -81,11 +81,11 @@ class Deployable:
         """With the offsets of `trace`'s rows, unless the runtime does as well without them."""
         head, fault = self._view.head, self._fault
         before = head.height(self._own if fault else head.offsets())
-        # The runtime places the scratch itself, around the tensors, so a plan is judged that way.
+        # The runtime places the rest itself, around our tensors, so a plan is judged that way.
         is_tensor = np.arange(len(head)) < len(self._view.tensor)
-        heads = (
-            head.with_plan(np.where(is_tensor, each, UNPLACED)) for each in (offsets, self._own)
-        )
+        ours = is_tensor.copy()
+        ours[is_tensor] = ~np.isin(self._view.tensor, self._model.unplaceable)
+        heads = (head.with_plan(np.where(ours, each, UNPLACED)) for each in (offsets, self._own))
         after, best = min(
             ((each.height(each.offsets()), each) for each in heads), key=lambda pair: pair[0]
         )

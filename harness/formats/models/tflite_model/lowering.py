@@ -6,7 +6,7 @@ from dataclasses import replace
 from allocators.api import Request
 from harness.formats.models import importing
 from harness.formats.models.tflite_model import npu
-from harness.formats.models.tflite_model.calls import Call, Visit, Walk
+from harness.formats.models.tflite_model.calls import SubgraphRun, Visit, Walk
 from harness.formats.models.tflite_model.shapes import convolution, shapes_under
 from harness.formats.models.tflite_model.stored import OMITTED, RESOURCE, StoredModel
 from harness.formats.source import Source
@@ -80,10 +80,10 @@ class Lowering:
         if self._model.plan_fault:
             yield f"the plan in the model is left out, since {self._model.plan_fault}"
 
-    def _names(self, call: Call, indexes: Iterable[int]) -> tuple[str, ...]:
+    def _names(self, call: SubgraphRun, indexes: Iterable[int]) -> tuple[str, ...]:
         return tuple(self._name(call, index) for index in indexes if index != OMITTED)
 
-    def _name(self, call: Call, index: int) -> str:
+    def _name(self, call: SubgraphRun, index: int) -> str:
         """A subgraph that runs again computes its tensors again, under new names."""
         name = self._model.tensors[index].name
         if not call.again or index not in self._written or index in self._variables:

@@ -74,7 +74,21 @@ class StoredModel(NamedTuple):
     plan: list[int] | None
     """Each tensor's offset, or -1."""
     plan_fault: str | None
-    """Why the plan that it holds cannot be read."""
+    """Why the plan that it holds cannot be followed."""
+
+    @property
+    def unplaceable(self) -> list[int]:
+        """The tensors to which a plan must give no offset.
+
+        The runtime looks up a later subgraph's variable by its number within that subgraph. If
+        that entry has an offset, the variable gets no memory, and the runtime crashes.
+        """
+        return [
+            index - graph.tensors.start
+            for graph in self.graphs[1:]
+            for index in graph.tensors
+            if self.tensors[index].is_variable
+        ]
 
 
 def parse(source: Source, data: bytes | bytearray) -> StoredModel:
@@ -107,7 +121,10 @@ class _Parser:
         graphs = [self._graph(table, number) for number, table in enumerate(tables)]
         names = importing.unique(tensor.name for tensor in self._tensors)
         tensors = [t._replace(name=name) for t, name in zip(self._tensors, names, strict=True)]
-        return StoredModel(tensors, graphs, *self._plan())
+        model = StoredModel(tensors, graphs, *self._plan())
+        if model.plan and any(model.plan[index] >= 0 for index in model.unplaceable):
+            return model._replace(plan=None, plan_fault="it leaves a subgraph's variable no memory")
+        return model
 
     def _spend(self, count: int) -> None:
         self._budget -= count
