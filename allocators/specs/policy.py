@@ -114,12 +114,15 @@ class Policy:
     ) -> Allocator:
         if self.foresight:
             planner = self.factory(**self.arguments)
-            plan = planner.plan
-            if model and isinstance(planner, PlansModels):
-                planner.expect_model(model)
-            return Planned(device, lifetimes, plan(lifetimes, device.limits))
+            _tell_of(model, planner)
+            return Planned(device, lifetimes, planner.plan(lifetimes, device.limits))
         allocator: Allocator = self.factory(device, **self.arguments)
         return allocator
+
+
+def _tell_of(model: MicroModel | None, planner: object) -> None:
+    if model and isinstance(planner, PlansModels):
+        planner.expect_model(model)
 
 
 def _params(spec: Spec) -> str:

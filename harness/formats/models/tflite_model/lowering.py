@@ -8,7 +8,7 @@ from harness.formats.models import importing
 from harness.formats.models.tflite_model import npu
 from harness.formats.models.tflite_model.calls import SubgraphRun, Visit, Walk
 from harness.formats.models.tflite_model.shapes import convolution, shapes_under
-from harness.formats.models.tflite_model.stored import OMITTED, RESOURCE, StoredModel
+from harness.formats.models.tflite_model.stored import OMITTED, RESOURCE, StoredGraph, StoredModel
 from harness.formats.source import Source
 from harness.graphs.model import Dims, Graph, GraphTensor, Operator
 from harness.graphs.ordering import checked
@@ -46,14 +46,14 @@ class Lowering:
         return GraphTensor(importing.sized(self._source, name, self._shapes[name], known))
 
     def _graph(self, inputs: tuple[str, ...]) -> Graph:
-        model, last = self._model, self.entries[-1][-1]
-        main = model.graphs[0]
-        read = {index for operator in main.operators for index in operator.inputs}
-        if unread := bool(main.operators) and not {*read, *main.outputs} >= set(main.inputs):
-            self._operators.append(Operator("inputs", (), ()))  # after which those are gone
-        for visits in self.entries:
-            for visit in visits[visits is self.entries[0] : -1 if visits[-1] is last else None]:
-                getattr(self, f"_{visit.what}")(visit)
+        model = self._model
+        if unread := _has_unread_input(model.graphs[0]):
+            self._operators.append(Operator("inputs", (), ()))  # after which it is gone
+        # The graph's own inputs and outputs stand for the first entering and the last leaving.
+        _, *visits, last = (visit for entry in self.entries for visit in entry)
+        steps = {"enter": self._enter, "begin": self._begin, "end": self._end, "leave": self._leave}
+        for visit in visits:
+            steps[visit.what](visit)
         self._size_variables()
         made = {*inputs, *(name for each in self._operators for name in each.outputs)}
         scratch = {model.tensors[index].name for index in self._scratch}
@@ -192,6 +192,11 @@ class Lowering:
                     sizes[name] = self._tensors[model.tensors[value].name].request
         for index, name in self._variables.items():
             self._tensors[model.tensors[index].name] = GraphTensor(sizes.pop(name, Request(0)))
+
+
+def _has_unread_input(graph: StoredGraph) -> bool:
+    read = {*graph.outputs, *(index for operator in graph.operators for index in operator.inputs)}
+    return bool(graph.operators) and not read.issuperset(graph.inputs)
 
 
 def _variables(model: StoredModel) -> dict[int, str]:
