@@ -14,6 +14,8 @@ class Feature(StrEnum):
     STREAMS = "streams"
     TRIMS = "trims"
     OVERWRITES = "in-place overwrites"
+    GAPS = "gaps within lifetimes"
+    PINS = "fixed offsets"
     PLACEMENTS = "recorded placements"
     HEAP = "starting heap"
     SETTINGS = "allocator settings"
