@@ -4,7 +4,7 @@ import functools
 import operator
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -50,6 +50,28 @@ class Overwrite(NamedTuple):
     offset: int = 0
 
 
+class Gapped(NamedTuple):
+    """A buffer that for stretches of its life holds nothing, or only some of its bytes.
+
+    Its `rows`, in order of time, are the *pieces* that it does hold. A plan must put them in one
+    block, each as far above one aligned offset as `within` says, with room there for `nbytes`.
+    """
+
+    start: int
+    end: int
+    nbytes: int
+    alignment: int
+    rows: tuple[int, ...]
+    within: tuple[int, ...]
+
+
+class Pin(NamedTuple):
+    """A plan must put the row at this offset, and all such rows of one scope in one block."""
+
+    row: int
+    offset: int
+
+
 @dataclass(frozen=True, eq=False)
 class Lifetimes:
     """One row for each allocation, alive over the half-open interval `[start, end)`.
@@ -66,6 +88,9 @@ class Lifetimes:
     forms: tuple[Form, ...]
     overwrites: tuple[Overwrite, ...] = ()
     """In-place requests, in the order made. Each writer fits in its target. See `permits`."""
+    _: KW_ONLY
+    gapped: tuple[Gapped, ...] = ()
+    pins: tuple[Pin, ...] = ()
 
     def __post_init__(self) -> None:
         for name in ("start", "end", "freed", "nbytes", "form"):
@@ -140,15 +165,31 @@ class Lifetimes:
             raise InputError("the live bytes do not fit in 63 bits; check the unit of the sizes")
         return live
 
+    def live_at(self, times: Ints) -> Ints:
+        """The requested bytes alive at each of these times."""
+        rows, is_free = self.event_order
+        moments = np.where(is_free, self.end[rows], self.start[rows])
+        return np.append(0, self.live_bytes())[np.searchsorted(moments, times, "right")]
+
     def permits(self, overwrite: Overwrite) -> bool:
         """Whether the writer's first step is the last of an older target."""
         writer, target, _ = overwrite
         last = self.end[target] - 1
         return bool(self.freed[target] and self.start[target] < self.start[writer] == last)
 
+    @functools.cached_property
+    def permitted(self) -> tuple[Overwrite, ...]:
+        """The overwrites that a plan may follow, and that would save anything."""
+        return tuple(o for o in self.overwrites if self.nbytes[o.writer] and self.permits(o))
+
+    @functools.cached_property
+    def gapped_by_row(self) -> dict[int, Gapped]:
+        return {row: each for each in self.gapped for row in each.rows}
+
     def take(self, rows: Ints) -> Self:
-        """The table with only these rows, and the overwrites among them."""
-        kept = np.arange(len(self))[rows].tolist() if self.overwrites else []
+        """The table with only these rows. A piece that is left out becomes a gap."""
+        names_rows = self.overwrites or self.gapped or self.pins
+        kept = np.arange(len(self))[rows].tolist() if names_rows else []
         moved = {old: new for new, old in enumerate(kept)}
         return replace(
             self,
@@ -162,7 +203,17 @@ class Lifetimes:
                 for writer, target, offset in self.overwrites
                 if writer in moved and target in moved
             ),
+            gapped=tuple(_moved(self.gapped, moved)),
+            pins=tuple(Pin(moved[row], offset) for row, offset in self.pins if row in moved),
         )
+
+
+def _moved(gapped: tuple[Gapped, ...], moved: dict[int, int]) -> Iterator[Gapped]:
+    for each in gapped:
+        pieces = zip(each.rows, each.within, strict=True)
+        if kept := [(moved[row], offset) for row, offset in pieces if row in moved]:
+            rows, within = zip(*kept, strict=True)
+            yield each._replace(rows=rows, within=within)
 
 
 def _sealed(column: NDArray[Any]) -> NDArray[Any]:

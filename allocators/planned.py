@@ -1,5 +1,6 @@
 """Offline planners, and the adapter that serves a plan as an `Allocator`."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Protocol
@@ -45,18 +46,49 @@ class BelowBound(OutOfMemory):
         self.rows = rows
 
 
+def least_live(lifetimes: Lifetimes) -> tuple[Ints, Ints]:
+    """Each time at which a row starts, and the bytes that no plan can then do without."""
+    times = np.unique(lifetimes.start)
+    needed = lifetimes.live_at(times)
+    size, start = lifetimes.nbytes.data, lifetimes.start.data
+    # Overwrites save no more than their writers, nor than the bytes that they cover of targets.
+    written: Counter[int] = Counter()
+    for writer in {each.writer for each in lifetimes.permitted}:
+        written[start[writer]] += size[writer]
+    covered: Counter[int] = Counter()
+    reached: Counter[int] = Counter()
+    for writer, target, offset in sorted(lifetimes.permitted, key=lambda each: each.offset):
+        top = max(offset + size[writer], reached[target])
+        covered[start[writer]] += top - max(offset, reached[target])
+        reached[target] = top
+    saved = written & covered
+    needed[np.searchsorted(times, list(saved))] -= np.array(list(saved.values()), np.int64)
+    return times, needed
+
+
 def require_room(lifetimes: Lifetimes, capacity: int | None) -> None:
-    """Refuse a capacity below the peak of live bytes, with the fewest rows that prove it."""
-    if capacity is None or lifetimes.peak_live_bytes <= capacity:
+    """Refuse a capacity below what must be live at once, with the fewest rows that prove it."""
+    if capacity is None:
         return
-    moment = lifetimes.start[lifetimes.event_codes[np.argmax(lifetimes.live_bytes())]]
+    verdict = f"so no plan fits the capacity of {capacity:,}"
+    for row, offset in lifetimes.pins:
+        if (top := offset + int(lifetimes.nbytes[row])) > capacity:
+            message = f"a buffer fixed at offset {offset:,} ends at {top:,}, {verdict}"
+            raise BelowBound(message, np.array([row]))
+    if lifetimes.peak_live_bytes <= capacity:
+        return
+    times, needed = least_live(lifetimes)
+    moment, least = times[np.argmax(needed)], int(needed.max())
+    if least <= capacity:
+        return
     live = np.flatnonzero((lifetimes.start <= moment) & (moment < lifetimes.end))
     live = live[np.argsort(-lifetimes.nbytes[live], kind="stable")]
-    enough = np.searchsorted(np.cumsum(lifetimes.nbytes[live]), capacity, "right") + 1
+    total = np.cumsum(lifetimes.nbytes[live])
+    shared = int(total[-1]) - least
+    enough = np.searchsorted(total, capacity + shared, "right") + 1
+    sharing = f" and overwrites save at most {shared:,}" if shared else ""
     raise BelowBound(
-        f"at time {moment}, {lifetimes.peak_live_bytes:,} bytes are live, "
-        f"so no plan fits the capacity of {capacity:,}",
-        live[:enough],
+        f"at time {moment}, {total[-1]:,} bytes are live{sharing}, {verdict}", live[:enough]
     )
 
 

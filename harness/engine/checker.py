@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from allocators.api import Image
+from allocators.gaps import Wholes
 from allocators.lifetimes import Ints, Mask
 from allocators.parts.tensors import memory_scope
 from harness.engine.log import Log
@@ -25,6 +26,16 @@ class Violation:
 def check(trace: Trace, log: Log) -> list[Violation]:
     """One violation for each rule that the replay breaks."""
     return list(_Checker(trace, log).violations())
+
+
+def not_followed(trace: Trace) -> str:
+    """What the row of a policy without foresight says about rules that only a plan can keep."""
+    table, notes = trace.lifetimes, []
+    if table.gapped:
+        notes.append("a buffer is freed for each gap and requested again, so it may move")
+    if table.pins:
+        notes.append("fixed offsets are ignored, since only a planner can keep them")
+    return "; ".join(notes)
 
 
 class _Checker:
@@ -49,6 +60,9 @@ class _Checker:
             yield from self._extents()
             yield from self._kinds()
             yield from self._releases()
+            if self._log.foresight:  # only a plan could know of gaps and fixed offsets
+                yield from self._gaps()
+                yield from self._pins()
         if self._blocks.bad_releases:
             event, _ = self._blocks.bad_releases[0]
             message = f"at event {event} a block was released twice, or was never issued"
@@ -132,6 +146,54 @@ class _Checker:
             "whole",
             self._known & self._table.is_image & ((offset != 0) | (granted != size)),
             lambda row: f"is an image, so it must take the whole of {self._block_name(row)}",
+        )
+
+    def _gaps(self) -> Iterator[Violation]:
+        if not self._table.gapped:
+            return
+        wholes, block = Wholes.of(self._table), self._log.block
+        first, base = wholes.first[wholes.buffer], self._log.offset - wholes.within
+        pieces = np.zeros(len(block), np.bool_)
+        pieces[list(self._table.gapped_by_row)] = True
+        pieces &= self._known & self._known[first]
+        yield from self._first(
+            "moved",
+            pieces & ((base != base[first]) | (block != block[first])),
+            lambda row: (
+                f"moves across a gap, from offset {base[first[row]]} of "
+                f"{self._block_name(first[row])} to {base[row]} of {self._block_name(row)}"
+            ),
+        )
+        nbytes, alignment = (
+            wholes.table.nbytes[wholes.buffer],
+            wholes.table.alignment[wholes.buffer],
+        )
+        outside = (base < 0) | (nbytes > self._blocks.extent[block] - base)
+        yield from self._first(
+            "window",
+            pieces & (self._table.nbytes < nbytes) & (outside | (base % alignment != 0)),
+            lambda row: (
+                f"is part of {nbytes[row]} bytes with alignment {alignment[row]}, "
+                f"which cannot lie at offset {base[row]} of {self._block_name(row)}"
+            ),
+        )
+
+    def _pins(self) -> Iterator[Violation]:
+        if not self._table.pins:
+            return
+        log, fixed = self._log, dict(self._table.pins)
+        astray, arenas = np.zeros(len(self._table), np.bool_), dict[str, int]()
+        for row, offset in fixed.items():
+            scope = memory_scope(self._table.forms[self._table.form[row]].scope)
+            first = arenas.setdefault(scope, row)
+            astray[row] = log.offset[row] != offset or log.block[row] != log.block[first]
+        yield from self._first(
+            "fixed",
+            self._known & astray,
+            lambda row: (
+                f"is fixed at offset {fixed[row]} of the arena, "
+                f"but lies at {log.offset[row]} of {self._block_name(row)}"
+            ),
         )
 
     def _kinds(self) -> Iterator[Violation]:

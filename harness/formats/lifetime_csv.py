@@ -8,21 +8,24 @@ import math
 import os
 import re
 from array import array
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from allocators.api import Request
-from allocators.errors import InputError
-from allocators.lifetimes import Form, Ints, Lifetimes, Overwrite
+from allocators.errors import InputError, at
+from allocators.gaps import Wholes
+from allocators.lifetimes import Form, Gapped, Ints, Lifetimes, Overwrite, Pin
 from allocators.parts.units import MAX_BYTES
 from allocators.planned import Plan
 from allocators.recording import Recording
 from harness.formats import cells
 from harness.formats.format import Format
-from harness.formats.lifetime_shapes import pieces, planned_as_closed
+from harness.formats.lifetime_shapes import gaps_of, pieces, planned_as_closed
 from harness.formats.names import harmless
 from harness.formats.sink import csv_writer
 from harness.formats.source import Source, UnknownFormat
@@ -31,6 +34,7 @@ from harness.system.files import protect_cell, unprotect_cell
 from harness.traces import limits
 from harness.traces.columns import LABEL, Interned
 from harness.traces.features import Feature
+from harness.traces.placing import check_pins
 from harness.traces.trace import Trace, check_overwrite, encode, make_lifetimes, pack_ids
 
 _ALIASES = {"buffer": "id", "buffer_id": "id", "start": "lower", "begin": "lower", "end": "upper"}
@@ -66,7 +70,8 @@ def read(source: Source, closed: bool = False) -> Trace:
     past_end = 1 if closed else 0
 
     ids: list[str] = []
-    labels, alignments, gapped = [], [], 0
+    top = 0
+    labels, alignments, gapped = [], [], []
     lower, upper, nbytes, offsets, sizes = (array("q") for _ in range(5))
     with open_rows(source, header, _COLUMNS) as rows:
         for row in rows:
@@ -98,10 +103,13 @@ def read(source: Source, closed: bool = False) -> Trace:
             if not alignment or max(end + 1, offset + size) > MAX_BYTES:
                 raise InputError("an alignment of 0, or a figure beyond 63 bits; correct it")
             sizes.append(size)  # by row, where `nbytes` is by piece
-            held: Iterable[tuple[int, int, int, int]] = [(start, end + past_end, size, 0)]
+            end, top = end + past_end, max(top, offset + size)
+            held = [(start, end, size, 0)]
             if row[7] and (gaps := cells.clean(row[7])):
-                held = pieces(start, end + past_end, size, gaps, past_end)
-                gapped += 1
+                # A buffer that never holds anything still needs a row, and an offset.
+                held = list(pieces(start, end, size, gaps, past_end)) or [(start, end, 0, 0)]
+                own = tuple(range(len(ids), len(ids) + len(held)))
+                gapped.append(Gapped(start, end, size, alignment, own, tuple(p[3] for p in held)))
             for first, last, part, within in held:
                 ids.append(id)
                 lower.append(first)
@@ -112,17 +120,12 @@ def read(source: Source, closed: bool = False) -> Trace:
                 labels.append(unprotect_cell(row[6].strip()))
             if len(ids) > limits.MAX_EVENTS // 2:
                 raise InputError(f"more than {limits.MAX_EVENTS // 2:,} buffers; split the file")
-    if gapped:
-        log.warning(
-            "%s: buffers with 'gaps', each read as several that a policy may place apart: %d",
-            *(source.name, gapped),
-        )
 
     form, distinct = encode(alignments)
     freed = np.ones(len(ids), np.bool_)
     forms = tuple(Form(alignment=alignment) for alignment in distinct)
     table = make_lifetimes(source.name, lower, upper, freed, nbytes, form, forms)
-    table = _add_overwrites(source, table, ids)
+    table = _add_overwrites(source, replace(table, gapped=tuple(gapped)) if gapped else table, ids)
     trace = Trace(
         source.name, table, pack_ids(ids), columns={LABEL.name: Interned(*encode(labels))}
     )
@@ -130,10 +133,12 @@ def read(source: Source, closed: bool = False) -> Trace:
     if len(planned) and planned.min() >= 0:
         if not (closed or source.reading.input_format) and planned_as_closed(table, planned):
             _warn_if_closed_is_higher(trace)
-        arena = Request(int((planned + table.nbytes).max()))
-        return replace(trace, recording=Recording(Plan([arena], np.zeros_like(planned), planned)))
-    if planned.max(initial=-1) >= 0:
-        log.warning("%s: ignoring the column 'offset', since only some rows have one", source.name)
+        plan = Plan([Request(top)], np.zeros_like(planned), planned)
+        return replace(trace, recording=Recording(plan))
+    if pins := tuple(Pin(row, offsets[row]) for row in np.flatnonzero(planned >= 0).tolist()):
+        trace = replace(trace, lifetimes=replace(table, pins=pins))
+        with at(source.name):
+            check_pins(trace.lifetimes, lambda row: f"buffer {ids[row]}")
     return trace
 
 
@@ -168,7 +173,8 @@ def _add_overwrites(beside: Source, table: Lifetimes, ids: Sequence[str]) -> Lif
         raise InputError(f"{source.name}:1: no header; add {','.join(_OVERWRITE_COLUMNS)}")
     row_of: dict[str, int | None] = {}
     for row, id in enumerate(ids):
-        row_of[id] = None if id in row_of else row
+        if row not in table.gapped_by_row or table.gapped_by_row[row].rows[0] == row:
+            row_of[id] = None if id in row_of else row
 
     def find(cell: str) -> int:
         id = unprotect_cell(cells.identifier(cell))
@@ -183,7 +189,10 @@ def _add_overwrites(beside: Source, table: Lifetimes, ids: Sequence[str]) -> Lif
             if len(overwrites) >= limits.MAX_EVENTS // 2:
                 raise InputError(f"more than {limits.MAX_EVENTS // 2:,} overwrites; split the file")
             offset = cells.size("offset", cells.clean(text) or "0", header.delimiter)
-            overwrites.append(Overwrite(find(writer), find(target), offset))
+            inner, outer = find(writer), find(target)
+            if whole := table.gapped_by_row.get(outer):
+                outer, offset = whole.rows[-1], offset - whole.within[-1]
+            overwrites.append(Overwrite(inner, outer, offset))
             check_overwrite(table, overwrites[-1])
     return replace(table, overwrites=tuple(overwrites))
 
@@ -211,16 +220,48 @@ def _is_same(one: Path, other: Path) -> bool:
 def write(trace: Trace, path: Path, offset: Ints | None = None) -> None:
     """With `offset`, the file is a plan. The overwrites of a file that it replaces go with that."""
     check_name(trace, path)
-    table, ids = trace.lifetimes, _written_ids(trace, plan=offset is not None)
-    columns = {"lower": table.start, "upper": table.end, "size": table.nbytes}
+    wholes = Wholes.of(trace.lifetimes)
+    table, ids = wholes.table, _written_ids(trace.ids[wholes.first], plan=offset is not None)
+    columns: dict[str, Any] = {"lower": table.start, "upper": table.end, "size": table.nbytes}
     if any(form.alignment != 1 for form in table.forms):
         columns["alignment"] = table.alignment
+    columns = {name: column.data for name, column in columns.items()}
+    if trace.lifetimes.gapped:
+        columns |= _with_gaps(trace.lifetimes, wholes)
     if offset is not None:
-        columns["offset"] = offset
+        columns["offset"] = _bases(trace, wholes, offset, path).data
+    elif fixed := dict(table.pins):
+        columns["offset"] = (fixed.get(buffer, "") for buffer in range(len(table)))
     with csv_writer(path) as writer:  # it replaces the old file only if the overwrites are written
         writer.writerow(["id", *columns])
-        writer.writerows(zip(ids, *(column.data for column in columns.values()), strict=True))
+        writer.writerows(zip(ids, *columns.values(), strict=True))
         _write_overwrites(table.overwrites, ids, overwrites_path(path))
+
+
+def _with_gaps(pieces: Lifetimes, wholes: Wholes) -> dict[str, list[Any]]:
+    """The columns `lower`, `upper` and `gaps`, since a life may begin or end with a gap."""
+    lower, upper = wholes.table.start.tolist(), wholes.table.end.tolist()
+    gaps = [""] * len(lower)
+    for each in pieces.gapped:
+        buffer = wholes.buffer[each.rows[0]]
+        lower[buffer], upper[buffer], gaps[buffer] = each.start, each.end, gaps_of(pieces, each)
+    return {"lower": lower, "upper": upper, "gaps": gaps}
+
+
+def _bases(trace: Trace, wholes: Wholes, offset: Ints, path: Path) -> Ints:
+    """Each buffer's offset. A policy that is no planner may have left it without a proper one."""
+    base = offset - wholes.within
+    bases = base[wholes.first]
+    moved = (base != bases[wholes.buffer]) | (base < 0)
+    moved |= base % wholes.table.alignment[wholes.buffer] != 0
+    for row, fixed in trace.lifetimes.pins:
+        moved[row] |= offset[row] != fixed
+    if moved.any():
+        raise InputError(
+            f"{path}: {trace.describe(int(moved.argmax()))} is not kept at its fixed offset, "
+            "or at one offset across its gaps; plan with greedy or search"
+        )
+    return bases
 
 
 def _write_overwrites(overwrites: Sequence[Overwrite], ids: Sequence[str], path: Path) -> None:
@@ -233,8 +274,8 @@ def _write_overwrites(overwrites: Sequence[Overwrite], ids: Sequence[str], path:
         writer.writerows((ids[each.writer], ids[each.target], each.offset) for each in overwrites)
 
 
-def _written_ids(trace: Trace, plan: bool) -> list[str]:
-    ids = [str(id).strip() for id in trace.ids.tolist()]
+def _written_ids(column: NDArray[Any], plan: bool) -> list[str]:
+    ids = [str(id).strip() for id in column.tolist()]
     if plan:  # MiniMalloc splits at every comma and line end, whatever the quotes
         ids = [re.sub(r'[,"\r\n]', "_", cells.identifier(id)) for id in ids]
     ids = [cells.identifier(harmless(id)) for id in ids]
@@ -248,7 +289,7 @@ FORMAT = Format(
     recognise,
     read,
     write,
-    keeps=frozenset({Feature.ALIGNMENT, Feature.OVERWRITES}),
+    keeps=frozenset({Feature.ALIGNMENT, Feature.OVERWRITES, Feature.GAPS, Feature.PINS}),
     endings=(".csv", ".csv.gz"),
     lifetimes=True,
 )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from allocators.errors import InputError
-from allocators.lifetimes import Ints, Lifetimes
+from allocators.lifetimes import Gapped, Ints, Lifetimes
 
 _GAP = re.compile(r"(-?\d{1,18})-(-?\d{1,18})(?:@(\d{1,18}):(\d{1,18}))?")
 
@@ -36,6 +36,23 @@ def pieces(
         start = upper
     if start < end:
         yield start, end, nbytes, 0
+
+
+def gaps_of(table: Lifetimes, buffer: Gapped) -> str:
+    """The cell from which `pieces` gives the buffer's pieces again."""
+    gaps, since = [], buffer.start
+    for row, within in zip(buffer.rows, buffer.within, strict=True):
+        start, end, nbytes = table.start[row], table.end[row], table.nbytes[row]
+        if not nbytes:
+            continue
+        if since < start:
+            gaps.append(f"{since}-{start}")
+        if nbytes < buffer.nbytes:
+            gaps.append(f"{start}-{end}@{within}:{within + nbytes}")
+        since = end
+    if since < buffer.end:
+        gaps.append(f"{since}-{buffer.end}")
+    return " ".join(gaps)
 
 
 def planned_as_closed(table: Lifetimes, offsets: Ints) -> bool:

@@ -171,6 +171,8 @@ class Trace:
             Feature.STREAMS: any(form.stream for form in forms),
             Feature.TRIMS: len(self.trims) > 0,
             Feature.OVERWRITES: bool(table.overwrites),
+            Feature.GAPS: bool(table.gapped),
+            Feature.PINS: bool(table.pins),
             Feature.PLACEMENTS: self.has_placements,
             Feature.HEAP: bool(recording.heap),
             Feature.SETTINGS: bool(recording.settings),
@@ -245,6 +247,7 @@ class Trace:
         lifetimes = make_lifetimes(
             self.name, table.start, table.end, table.freed, nbytes, codes[table.form], forms
         )
+        lifetimes = replace(lifetimes, gapped=table.gapped, pins=table.pins)
         lifetimes = with_overwrites(self.name, lifetimes, table.overwrites)
         return replace(self, lifetimes=lifetimes, recording=None)
 
@@ -342,6 +345,11 @@ def check_overwrite(table: Lifetimes, overwrite: Overwrite) -> None:
     if writer == target:
         raise InputError("a buffer cannot overwrite itself; name another target")
     inner, outer = table.request(writer), table.request(target)
+    early, late = table.gapped_by_row.get(writer), table.gapped_by_row.get(target)
+    if early and (early.rows[0] != writer or early.nbytes != inner.nbytes):
+        raise InputError("a writer must hold all of its bytes at first; remove the overwrite")
+    if late and late.rows[-1] != target:
+        raise InputError("only the last piece of a buffer can be overwritten; remove the overwrite")
     if inner.image or outer.image or parse_scope(inner.scope) != parse_scope(outer.scope):
         raise InputError("only flat buffers of one scope can share bytes; remove the overwrite")
     if not 0 <= offset <= outer.nbytes - inner.nbytes:

@@ -40,11 +40,10 @@ def test_a_wrong_plan_in_the_file_is_invalid(write):
     )
 
 
-def test_what_cannot_be_honoured_is_named(write, caplog):
+def test_offsets_on_some_rows_are_fixed_and_no_plan(write, caplog):
     trace = load(write("t.csv", "id,lower,upper,size,gaps,offset\na,0,9,4,2-3,0\nb,0,1,1,,\n"))
 
-    assert "'gaps'" in caplog.text
-    assert "'offset'" in caplog.text
+    assert (trace.lifetimes.pins, caplog.text) == (((0, 0), (1, 0)), "")
     assert replay(trace, "recorded").outcome == "unsupported"
 
 

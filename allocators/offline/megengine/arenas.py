@@ -11,6 +11,7 @@ import numpy as np
 
 from allocators.api import Limits, Request
 from allocators.errors import Unsupported
+from allocators.gaps import whole_buffers
 from allocators.lifetimes import Lifetimes, Overwrite
 from allocators.parts.tensors import memory_scope
 from allocators.parts.units import MAX_BYTES, round_up
@@ -62,6 +63,7 @@ class ArenaPlanner(ABC):
     def _solve(self, buffers: Sequence[ChainedBuffer]) -> dict[int, int]:
         """The offset of each root, by its row."""
 
+    @whole_buffers
     def plan(self, lifetimes: Lifetimes, limits: Limits) -> Plan:
         if lifetimes.is_image.any():
             raise Unsupported("an arena holds no textures; use texture-2d or --flatten-images")

@@ -1,33 +1,15 @@
-from collections.abc import Callable
-from typing import Annotated, Any, Literal
-
-import numpy as np
+from typing import Annotated
 
 from allocators.api import Limits
-from allocators.errors import Unsupported
 from allocators.lifetimes import Ints, Lifetimes
-from allocators.offline.packing.first_fit import STEPS_PER_BUFFER, first_fit
-from allocators.offline.packing.problem import Packing, arena_plan, packings
-from allocators.parts.kernels import kernel
-from allocators.parts.units import MAX_BYTES
+from allocators.offline.packing.constrained import Constrained, arenas_of
+from allocators.offline.packing.constrained_greedy import pack_constrained
+from allocators.offline.packing.orders import Order, pack
+from allocators.offline.packing.problem import Packing, arena_plan
 from allocators.planned import Plan
 from allocators.specs.params import Param
 
-Order = Literal[
-    "size", "area", "neighbours-size", "lifetime", "neighbours", "start", "end", "input", "best"
-]
-
-# The keys of each order, ascending, the deciding one last. What still ties goes by row.
-_KEYS: dict[str, Callable[[Packing], tuple[Any, ...]]] = {
-    "size": lambda p: (-p.size,),
-    "area": lambda p: (-p.duration * p.size,),
-    "neighbours-size": lambda p: (-p.size, -p.size.astype(float) * p.neighbours),
-    "lifetime": lambda p: (-p.duration,),
-    "neighbours": lambda p: (-p.size, -p.neighbours),
-    "start": lambda p: (-p.size, p.start),
-    "end": lambda p: (-p.size, ~p.end),
-    "input": lambda p: (p.rows,),
-}
+__all__ = ["Greedy", "pack"]
 
 
 class Greedy:
@@ -35,7 +17,9 @@ class Greedy:
 
     One arena for each scope. Orders take the largest size, area (size times lifetime), lifetime
     or number of neighbours first, or the earliest start, or the latest end. No order always
-    wins, and none bounds the waste. Time and memory grow with the buffers, not with their pairs.
+    wins, and none bounds the waste. Time and memory grow with the buffers, not with their pairs:
+    where first fit must pass thousands of gaps for each buffer, `ledges.py` takes over.
+    It keeps fixed offsets, and uses gaps and in-place overwrites where they help.
     """
 
     def __init__(
@@ -44,23 +28,10 @@ class Greedy:
         self._order = order
 
     def plan(self, lifetimes: Lifetimes, limits: Limits) -> Plan:
-        arenas = packings(lifetimes, limits.capacity)
-        return arena_plan(lifetimes, arenas, [pack(arena, self._order) for arena in arenas])
+        arenas = arenas_of(lifetimes, limits.capacity)
+        return arena_plan(lifetimes, arenas, [self._offsets(arena) for arena in arenas])
 
-
-def pack(packing: Packing, order: Order = "best") -> Ints:
-    """Each buffer's offset."""
-    if not len(packing):
-        return np.zeros(0, np.int64)
-    best, ceiling = None, MAX_BYTES
-    for name in _KEYS if order == "best" else [order]:
-        if ceiling < packing.bound:
-            break
-        turns = np.lexsort(_KEYS[name](packing))
-        run = kernel(first_fit, STEPS_PER_BUFFER * len(packing))
-        offset, fits = run(turns, *packing.spans, packing.size, packing.alignment, ceiling)
-        if fits:
-            best, ceiling = offset, packing.height(offset) - 1
-    if best is None:
-        raise Unsupported("the arena exceeds 63 bits; check the unit of the sizes and alignments")
-    return best
+    def _offsets(self, arena: Packing | Constrained) -> Ints:
+        if isinstance(arena, Constrained):
+            return arena.offsets(pack_constrained(arena, self._order))
+        return pack(arena, self._order)

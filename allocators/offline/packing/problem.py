@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -98,11 +98,11 @@ def packings(lifetimes: Lifetimes, capacity: int | None) -> list[Packing]:
     require_room(lifetimes, capacity)
     columns = lifetimes.start, lifetimes.end, lifetimes.nbytes, lifetimes.alignment
     whole = Packing(np.arange(len(lifetimes)), *columns)
-    scopes, index = _scopes(lifetimes)
+    scopes, index = scopes_of(lifetimes)
     return [whole.take(np.flatnonzero((index == n) & (whole.size > 0))) for n in range(len(scopes))]
 
 
-def _scopes(lifetimes: Lifetimes) -> tuple[list[str], Ints]:
+def scopes_of(lifetimes: Lifetimes) -> tuple[list[str], Ints]:
     """The scopes in use, and each row's index among them."""
     names = [memory_scope(form.scope) for form in lifetimes.forms]
     scopes = list(dict.fromkeys(names[form] for form in np.unique(lifetimes.form)))
@@ -110,9 +110,19 @@ def _scopes(lifetimes: Lifetimes) -> tuple[list[str], Ints]:
     return scopes, np.array(numbers, np.int64)[lifetimes.form]
 
 
-def arena_plan(lifetimes: Lifetimes, arenas: Sequence[Packing], offsets: Sequence[Ints]) -> Plan:
+class Arena(Protocol):
+    @property
+    def rows(self) -> Ints: ...
+
+    @property
+    def common_alignment(self) -> int: ...
+
+    def height(self, offset: Ints) -> int: ...
+
+
+def arena_plan(lifetimes: Lifetimes, arenas: Sequence[Arena], offsets: Sequence[Ints]) -> Plan:
     """Join the offsets found for each of `packings`."""
-    scopes, block = _scopes(lifetimes)
+    scopes, block = scopes_of(lifetimes)
     offset, blocks = np.zeros(len(lifetimes), np.int64), []
     for scope, arena, found in zip(scopes, arenas, offsets, strict=True):
         offset[arena.rows] = found

@@ -12,7 +12,7 @@ from harness.traces.trace import Trace
 
 FLAT_PLANNER = "search:budget=200"
 CROWDED_PLANNER, MOST_PAIRS = "greedy:order=size", 20_000_000
-"""Each greedy order can cost as much as there are overlapping pairs, and a search tries eight."""
+"""Each greedy order is slow where so many pairs overlap, and a search tries eight."""
 TEXTURE_PLANNER = "texture-share"
 MOST_ROWS, MOST_ROWS_WITH_IMAGES = 50_000, 5_000
 """Past these, planning would take longer than the comparison, so only its own planners count."""
