@@ -10,6 +10,7 @@ import pytest
 
 from allocators import InputError, Request
 from allocators.abilities import Segment
+from allocators.lifetimes import Gapped, Pin
 from allocators.planned import Plan
 from allocators.recording import Recording
 from harness import Trace, load
@@ -56,8 +57,10 @@ def with_every_feature():
         columns.EARLIER: (EarlierMemory(64),),
         columns.CAVEATS: (Caveat("loop secret is counted once"),),
     }
+    gapped, pins = (Gapped(0, 4, 512, 1, (1,), (0,)),), (Pin(0, 0),)
     return replace(
         trace,
+        lifetimes=replace(trace.lifetimes, gapped=gapped, pins=pins),
         recording=Recording(plan, (), heap, {"expandable_segments": True}),
         columns={**trace.columns, **{column.name: data for column, data in described.items()}},
     )
@@ -85,6 +88,8 @@ VALUES = {
     Feature.STREAMS: of_forms("stream"),
     Feature.TRIMS: lambda t: t.events.kind.tolist(),
     Feature.OVERWRITES: lambda t: [(o, t.lifetimes.permits(o)) for o in t.lifetimes.overwrites],
+    Feature.GAPS: lambda t: t.lifetimes.gapped,
+    Feature.PINS: lambda t: t.lifetimes.pins,
     Feature.PLACEMENTS: lambda t: (t.recording.plan.blocks, list(t.recording.plan.block)),
     Feature.HEAP: lambda t: t.recording.heap,
     Feature.SETTINGS: lambda t: t.recording.settings,
@@ -126,6 +131,7 @@ def test_features_are_those_of_the_rows_that_are_left():
 
     assert left == {
         Feature.STREAMS,
+        Feature.GAPS,
         Feature.TRIMS,
         Feature.EARLIER,
         Feature.FORCED_FLUSHES,

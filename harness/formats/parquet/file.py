@@ -20,6 +20,7 @@ from harness.system.files import check_version, replacing
 from harness.traces.builder import TraceBuilder
 from harness.traces.columns import CAVEATS, COLUMNS
 from harness.traces.features import Feature
+from harness.traces.placing import check_pins, with_stored
 from harness.traces.records import Caveat
 from harness.traces.trace import Trace, check_request, make_lifetimes, with_overwrites
 
@@ -84,7 +85,11 @@ def _read_lifetimes(name: str, stream: IO[bytes], file: Any, metadata: Any) -> T
     form, forms = _read_forms(name, nbytes, map(columns.factorised, _FORM_COLUMNS))
     end, freed = columns.integers("end")
     lifetimes = make_lifetimes(name, required("start"), end, freed, nbytes, form, forms)
+    with at(name):
+        lifetimes = with_stored(lifetimes, metadata.get("gapped", ()), metadata.get("pins", ()))
     lifetimes = with_overwrites(name, lifetimes, metadata.get("overwrites", ()))
+    with at(name):
+        check_pins(lifetimes, lambda row: f"buffer {ids[row]}")
     trims = np.array(sorted(map(int, metadata["trims"])), np.int64)
     recording = metadata.get("recording")
     recording = recording and recording_codec.decode(recording, required, file.schema_arrow.names)
@@ -206,8 +211,9 @@ def write(trace: Trace, path: Path) -> None:
     }
     if records:
         metadata["records"] = records
-    if table.overwrites:
-        metadata["overwrites"] = table.overwrites
+    for key in ("overwrites", "gapped", "pins"):
+        if getattr(table, key):
+            metadata[key] = getattr(table, key)
 
     placements: dict[str, Ints] = {}
     if trace.recording:

@@ -103,9 +103,9 @@ class Reproducer:
 
     def write(self, trace: Trace, confirm: Callable[[Trace], Evidence]) -> Evidence:
         """`confirm` is shown the trace as it reads back, before any file is replaced."""
-        # Of the two kinds of CSV, only that of lifetimes has room for overwrites.
+        # Of the two kinds of CSV, only that of lifetimes has room for what concerns a plan.
         lost = trace.features - formats.writer_for(self.trace).keeps
-        lifetimes = Feature.OVERWRITES in lost
+        lifetimes = bool(lost & {Feature.OVERWRITES, Feature.GAPS, Feature.PINS})
         write = formats.writer_for(self.trace, lifetimes=lifetimes).write
         assert write is not None
         with tempfile.TemporaryDirectory() as folder:
