@@ -1,12 +1,13 @@
 """Checks placements against real memory, with no help from the checker."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from allocators.api import Placement, Request
+from allocators.lifetimes import Overwrite
 from allocators.parts.dtypes import element_bytes
 from harness.devices.opencl import OpenCLDevice, as_rgba, bands
 
@@ -19,8 +20,11 @@ Piece = tuple[int, dict[str, Any], dict[str, Any]]
 class ReadBack:
     """Fills each allocation with its own pattern, and reads it back before the free."""
 
-    def __init__(self, device: OpenCLDevice) -> None:
+    def __init__(self, device: OpenCLDevice, permitted: Iterable[Overwrite] = ()) -> None:
         self._device = device
+        self._targets: dict[int, list[int]] = {}
+        for writer, target, _ in permitted:
+            self._targets.setdefault(writer, []).append(target)
         self._filled: dict[int, tuple[int, list[Piece]]] = {}
         self.faults: dict[int, str] = {}
         """What went wrong, by row, in the order found."""
@@ -29,6 +33,8 @@ class ReadBack:
 
     def allocated(self, row: int, request: Request, placement: Placement) -> None:
         block_id = placement.block.id
+        for target in self._targets.get(row, ()):  # the writer may take its bytes, so read it now
+            self.freeing(target)
         if not self._lies_inside(request, placement):
             self.faults[row] = "does not fit the memory that it was given"
         elif request.nbytes:

@@ -93,7 +93,7 @@ def _within_capacity(job: Job, policy: Policy, device: Device) -> Result:
 
 def _replayed(job: Job, policy: Policy, device: Device) -> Result:
     """On real memory the first pass reads every allocation back, so it is not one of the timed."""
-    read_back, budget = _real_device_guards(device, job.conditions)
+    read_back, budget = _real_device_guards(device, job)
     if policy.kind is PolicyKind.MALLOC:  # it takes real memory, though the device is simulated
         budget = job.conditions.budget
     job = job._replace(conditions=replace(job.conditions, device=device, budget=budget))
@@ -113,6 +113,8 @@ def _replayed(job: Job, policy: Policy, device: Device) -> Result:
     if first.stop:
         return row
     row = replace(row, peak_driver_bytes=driver_bytes)
+    if not row.foresight and (ignored := checker.not_followed(job.trace)):
+        row = replace(row, message="; ".join(filter(None, [row.message, ignored])))
 
     times = [] if read_back else [first.seconds]
     retime = first.retime if isinstance(first, Gauged) else None
@@ -166,7 +168,7 @@ def _read_back_pass(
     return first, footprint.peak_bytes
 
 
-def _real_device_guards(device: Device, conditions: Conditions) -> tuple[Any, int | None]:
+def _real_device_guards(device: Device, job: Job) -> tuple[Any, int | None]:
     """The read-back and the memory budget; neither for a device with no memory behind it."""
     if not isinstance(device, RealMemory):
         return None, None
@@ -174,10 +176,11 @@ def _real_device_guards(device: Device, conditions: Conditions) -> tuple[Any, in
     from harness.devices.opencl import OpenCLDevice
     from harness.devices.readback import ReadBack
 
-    budget = conditions.budget
+    budget = job.conditions.budget
     if not isinstance(device, OpenCLDevice):
         return None, budget
-    return ReadBack(device), default_budget(device.global_bytes) if budget is None else budget
+    read_back = ReadBack(device, job.trace.lifetimes.permitted)
+    return read_back, default_budget(device.global_bytes) if budget is None else budget
 
 
 def _gauged(job: Job, gauged: Gauged) -> Result:
