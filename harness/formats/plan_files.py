@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from allocators.errors import InputError
+from allocators.gaps import Wholes
 from allocators.lifetimes import Ints
 from allocators.parts.units import MAX_BYTES, round_up
 from harness.formats import lifetime_csv
@@ -82,7 +83,8 @@ class _Offsets:
         if table.overwrites:
             log.warning("%s: buffers may overlap as %s permits", self._path, self._beside)
         warn_of_loss(self._path, lifetime_csv.FORMAT, trace.features - _PLAN_HAS_ITS_OWN)
-        return int((in_arena + table.nbytes).max(initial=0))
+        wholes = Wholes.of(table)
+        return int(((in_arena - wholes.within)[wholes.first] + wholes.table.nbytes).max(initial=0))
 
 
 def end_to_end(path: Path, trace: Trace, block: Ints, offset: Ints, block_bytes: Ints) -> Ints:

@@ -6,6 +6,7 @@ import numpy as np
 
 from allocators.api import Image, Limits, Request
 from allocators.errors import Unsupported
+from allocators.gaps import whole_buffers
 from allocators.lifetimes import Form, Ints, Lifetimes
 from allocators.offline.textures.sharing import Share, Sharer, Tenant, area, shape
 from allocators.offline.tvm.texture_2d import Texture2D
@@ -39,6 +40,7 @@ class TextureShare:
     ) -> None:
         self._effort = effort
 
+    @whole_buffers
     def plan(self, lifetimes: Lifetimes, limits: Limits) -> Plan:
         require_room(lifetimes, limits.capacity)
         groups = [_Group(lifetimes, kind, rows, limits) for kind, rows in _kinds(lifetimes).items()]

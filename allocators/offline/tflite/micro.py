@@ -4,6 +4,7 @@ import numpy as np
 
 from allocators.api import Limits, Request
 from allocators.errors import Unsupported
+from allocators.gaps import whole_buffers
 from allocators.lifetimes import Ints, Lifetimes
 from allocators.offline.packing.first_fit import STEPS_PER_BUFFER, first_fit
 from allocators.offline.packing.problem import Packing, arena_plan, packings
@@ -29,6 +30,7 @@ class TFLiteMicro:
     def expect_model(self, model: MicroModel) -> None:
         self._model = model
 
+    @whole_buffers
     def plan(self, lifetimes: Lifetimes, limits: Limits) -> Plan:
         return plan_of(self._model, lifetimes) if self._model else _plan_rows(lifetimes)
 

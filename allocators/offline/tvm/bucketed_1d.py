@@ -4,6 +4,7 @@ from typing import Annotated
 
 from allocators.api import Limits, Request
 from allocators.errors import Unsupported
+from allocators.gaps import whole_buffers
 from allocators.lifetimes import Lifetimes
 from allocators.offline.tvm.tokens import plan_tokens
 from allocators.parts.sorted_map import SortedMap
@@ -30,6 +31,7 @@ class Bucketed1D:
     def __init__(self, match_range: MatchRange = 16) -> None:
         self._match_range = match_range
 
+    @whole_buffers
     def plan(self, lifetimes: Lifetimes, limits: Limits) -> Plan:
         if lifetimes.is_image.any():
             raise Unsupported("bucketed-1d has no textures; use texture-2d or --flatten-images")

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Annotated, Literal
 
 from allocators.api import Image, Limits, Request
+from allocators.gaps import whole_buffers
 from allocators.lifetimes import Lifetimes
 from allocators.offline.tvm.bucketed_1d import FlatTokens, MatchRange
 from allocators.offline.tvm.scan_order import ScanOrder
@@ -43,6 +44,7 @@ class Texture2D:
         self._rule = rule
         self._match_range = match_range
 
+    @whole_buffers
     def plan(self, lifetimes: Lifetimes, limits: Limits) -> Plan:
         # Both rules number their tokens from one list, and the numbers decide the scan order.
         blocks: list[Request] = []
