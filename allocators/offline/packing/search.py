@@ -5,8 +5,10 @@ from typing import Annotated
 from allocators.api import Limits
 from allocators.errors import OutOfMemory
 from allocators.lifetimes import Ints, Lifetimes
+from allocators.offline.packing.constrained import Constrained, arenas_of
+from allocators.offline.packing.constrained_search import ConstrainedSearch, Searching
 from allocators.offline.packing.greedy import pack
-from allocators.offline.packing.problem import Packing, arena_plan, packings
+from allocators.offline.packing.problem import Packing, arena_plan
 from allocators.offline.packing.restarts import Restarts
 from allocators.planned import Plan
 from allocators.specs.params import Param
@@ -32,10 +34,13 @@ class Search:
         self._budget = budget
 
     def plan(self, lifetimes: Lifetimes, limits: Limits) -> Plan:
-        arenas = packings(lifetimes, limits.capacity)
+        arenas = arenas_of(lifetimes, limits.capacity)
         # Several arenas share the capacity, so each is made as small as it can be.
         enough = limits.capacity if len(arenas) == 1 else None
-        searches = [_ArenaSearch(arena) for arena in arenas]
+        searches: list[Searching] = [
+            ConstrainedSearch(a, _ArenaSearch) if isinstance(a, Constrained) else _ArenaSearch(a)
+            for a in arenas
+        ]
         for search in searches:
             search.run(self._budget * 10**6 // len(searches), enough)
 
