@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..processes import Command, Run, run, side_by_side
-from . import pages, shrinking, workloads
+from . import pages, planning, shrinking, workloads
 from .figures import ALLOCBENCH, HERE, Bench, Figure, ratio
 
 _PORT = HERE.parents[1] / "examples" / "native" / "pooled.c"
@@ -143,18 +143,7 @@ def growth(bench: Bench) -> Iterator[Figure]:
         yield ratio(f"Four times the {kind}, worst policy: `{spec}`", long, brief, 8)
 
 
-# `growth` is last because it makes this process large.
-GROUPS = {
-    group.__name__: group
-    for group in (
-        start,
-        replay,
-        native,
-        length,
-        snapshot,
-        pages.page,
-        jobs,
-        shrinking.shrink,
-        growth,
-    )
-}
+_IN_CHILDREN = (start, replay, native, length, snapshot, pages.page, jobs)
+_IN_THIS_PROCESS = (planning.planning, shrinking.shrink, growth)
+"""They come last because they make this process large, and a child's peak starts from ours."""
+GROUPS = {group.__name__: group for group in (*_IN_CHILDREN, *_IN_THIS_PROCESS)}
