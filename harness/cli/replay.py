@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from harness.cli import options
-from harness.cli.output import progress, say, shown
+from harness.cli.output import OutputFormat, progress, say, shown
 from harness.report import text
 from harness.workflows.replay import single_replay
 
@@ -45,6 +45,9 @@ def command(
     """
     allocator = options.only("-a", allocators)
     done = shown(partial(single_replay, trace, allocator, output, verify, **replay), format, report)
+    if done.deployment and format in (OutputFormat.JSON, OutputFormat.CSV):
+        for sentence in done.deployment.sentences():
+            say(sentence.text)
     with progress(f"writing {output}"):
         nbytes = done.write_plan()
     if nbytes is not None:

@@ -268,3 +268,18 @@ def test_random_models_equal_a_real_run(write, seed):
     found = exposed.compare(Path(write("m.onnx", model.SerializeToString())), feeds, dims)
 
     assert (found.unsized, found.differences, found.tensors > 12) == ([], [], True)
+
+
+def test_a_resize_multiplies_as_the_runtime_does(saved):
+    path = saved(
+        """g (float[1,1,10,10] x) => (float[?,?,?,?] y) <float[4] s = {1.0, 1.0, 0.7, 2.3}>
+        { y = Resize(x, "", s) }"""
+    )
+
+    assert sizes(path)["y"] == 4 * 7 * 23
+
+
+def test_a_stored_shape_that_depends_on_an_inputs_values_is_owned_up_to(saved):
+    path = saved("g (float[9] x, int64[1] k) => (float[3] v, int64[3] i) { v, i = TopK(x, k) }")
+
+    assert "TopK_0" in told(path)[1]

@@ -1,5 +1,6 @@
 """Planned models in the real TensorFlow Lite Micro interpreter. `make check-micro` runs more."""
 
+import struct
 from pathlib import Path
 
 import pytest
@@ -132,3 +133,36 @@ def test_other_metadata_and_what_lies_after_the_flatbuffer_are_kept(write):
     assert [each.name for each in back.metadata] == [b"author", b"OfflineMemoryAllocation"]
     assert (bytes(back.buffers[back.metadata[0].buffer].data), back.description) == (b"me", b"mine")
     assert written[back.buffers[-2].offset :] == b"weights"
+
+
+def holding(model, offsets):
+    model.note(
+        "OfflineMemoryAllocation",
+        struct.pack(f"<{3 + len(offsets)}i", 1, 0, len(offsets), *offsets),
+    )
+    return model.packed()
+
+
+def test_a_plan_that_works_in_place_is_kept(write):
+    model = building.Model()
+    model.main.output(model.main.apply("RELU", [model.main.input([1024])], [1024]))
+    original = holding(model, [0, 0])
+
+    row = replay(write("m.tflite", original), "search", output="out.tflite", verify=True)
+
+    assert "No gain: the planned arena is 4,096 bytes" in row.message
+    assert Path("out.tflite").read_bytes() == original
+
+
+def test_an_npus_scratch_may_be_listed_among_the_inputs(write):
+    model = building.Model()
+    main = model.main
+    fixed = [main.constant([0] * 16, "int8") for _ in range(2)]
+    scratch, fast, x = (main.input([n], "int8") for n in (8192, 8192, 2048))
+    main.output(main.apply("ethos-u", [*fixed, scratch, fast, x], [16], dtype="int8"))
+
+    row = replay(write("m.tflite", holding(model, [-1, -1, 0, 0, 0, 0])), "tflite-micro")
+
+    assert (row.outcome, row.peak_live_bytes, row.peak_reserved_bytes) == ("ok", 8192, 8192)
+    with pytest.raises(InputError, match="deploy it as it is"):
+        replay("m.tflite", "search", output="out.tflite")

@@ -1,5 +1,6 @@
 """The buffers that TensorFlow Lite Micro plans, and where it puts them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -64,14 +65,16 @@ class Head:
     def height(self, offset: Ints) -> int:
         return int((offset + self.nbytes).max(initial=0))
 
-    def is_sound(self) -> bool:
-        """Whether the fixed buffers are aligned and apart. The runtime does not look."""
+    @property
+    def misaligned(self) -> int:
+        return int((self.fixed[self.fixed != UNPLACED] % ALIGNMENT > 0).sum())
+
+    def overlaps(self) -> Iterator[tuple[int, int]]:
+        """The pairs of fixed buffers that share bytes, both ways round."""
         placed, top = self.fixed != UNPLACED, self.fixed + self.nbytes
-        return not (self.fixed[placed] % ALIGNMENT).any() and all(
-            (placed & self._meets(each) & (self.fixed < top[each]) & (self.fixed[each] < top)).sum()
-            == 1
-            for each in np.flatnonzero(placed).tolist()
-        )
+        for each in np.flatnonzero(placed).tolist():
+            met = placed & self._meets(each) & (self.fixed < top[each]) & (self.fixed[each] < top)
+            yield from ((each, other) for other in np.flatnonzero(met).tolist() if other != each)
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,6 +32,7 @@ class Deployment:
             "before_bytes": self.model.before_bytes,
             "after_bytes": self.model.after_bytes,
             "written": not self.failure,
+            "replaced_fault": self.model.fault,
             "unknown_scratch": self.unknown_scratch,
             "verified": self.verification and self.verification.to_dict(),
         }
@@ -42,7 +43,10 @@ class Deployment:
         told = [Sentence(self._gain(), Tone.STRONG)]
         if self.model.fault:
             text = f"The model's own plan was faulty, and is replaced: {self.model.fault}."
-            told.append(Sentence(f"{text} Before is what it needs with none.", Tone.WARNING))
+            text += " Before is what the model needs with no plan."
+            if (held := self.model.held_bytes) and held < self.model.after_bytes:
+                text += f" The faulty one took only {held:,} bytes, so the arena must grow."
+            told.append(Sentence(text, Tone.WARNING))
         if self.verification:
             return [*told, *map(Sentence, self.verification.sentences())]
         told.append(Sentence("The arena's persistent part comes on top, and does not change."))
@@ -61,7 +65,7 @@ class Deployment:
             )
         return (
             f"No gain: the planned arena is {before:,} bytes before and after, "
-            f"so {self.path} keeps the runtime's plan."
+            f"so {self.path} keeps the runtime's present plan."
         )
 
 

@@ -19,6 +19,7 @@ _SHAPE_POSITION = {"ConstantOfShape": 0, "Reshape": 1, "Expand": 1}
 _FIRST_INFERRED = {"LayerNormalization": 17}
 """ONNX Runtime ran these before the standard had them."""
 _POOLS = {"MaxPool", "AveragePool", "LpPool"}
+_RESIZES = {"Resize", "Upsample"}
 _LIKE_FIRST_INPUT = {
     "GroupNormalization",
     "MeanVarianceNormalization",
@@ -62,6 +63,8 @@ class Shapes:
         if key not in self._known:
             self._known[key] = self._ask(node, inputs, opsets)
         outputs = self._known[key]
+        if outputs is not None and name in _RESIZES:
+            return _scaled_as_floats(node, inputs, outputs)
         if outputs is not None:
             return _without_idle_window(node, inputs, outputs) if name in _POOLS else outputs
         if all(value is None or (value.dtype and value.extents is not None) for value in inputs):
@@ -152,6 +155,22 @@ def _constant(node: Any) -> Operand | None:
                 numbers = list(given.floats) if given.name == "value_floats" else given.f
                 return values.of_array(np.array(numbers, np.float32), onnx.TensorProto.FLOAT)
     return None
+
+
+def _scaled_as_floats(node: Any, inputs: Inputs, outputs: list[Operand]) -> list[Operand]:
+    """Runtimes multiply in 32 bits, where 10 x 0.7 is 7. Inference does in 64, and finds 6."""
+    before = inputs[0].extents if inputs and inputs[0] else None
+    given = inputs[min(len(inputs) - 1, 2)] if inputs[1:] else None
+    stated = protos.attribute(node, "scales")
+    scales = np.array(stated.floats, np.float32) if stated else given and given.known
+    if not (before and outputs and outputs[0].extents) or not isinstance(scales, np.ndarray):
+        return outputs
+    shape = list(outputs[0].extents)
+    axes = protos.integers(node, "axes") or range(len(before))
+    for axis, scale in zip(axes, scales.astype(np.float32).flat, strict=False):
+        if 0 <= (extent := scale * np.float32(before[axis])) < 2**63:
+            shape[axis] = int(extent)
+    return [replace(outputs[0], shape=tuple(shape))]
 
 
 def _without_idle_window(node: Any, inputs: Inputs, outputs: list[Operand]) -> list[Operand]:

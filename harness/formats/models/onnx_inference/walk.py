@@ -14,7 +14,7 @@ from harness.formats.models.onnx_inference import (
     stored,
     values,
 )
-from harness.formats.models.onnx_inference.messages import DATA_DEPENDENT, Inferred, Made, NodeCall
+from harness.formats.models.onnx_inference.messages import Inferred, Made, NodeCall
 from harness.formats.models.onnx_inference.shapes import Mismatch, Shapes
 from harness.formats.models.onnx_inference.values import Damaged, Operand, TooLarge, holders_of
 from harness.graphs.ordering import topological_order
@@ -159,7 +159,7 @@ class NodeWalk:
         if len(outcome.outputs) < len(node.output):
             raise Damaged(f"it has {len(node.output)} outputs but gives {len(outcome.outputs)}")
         named = list(zip(map(protos.text, node.output), outcome.outputs, strict=False))
-        named, guessed = self._completed(named, kind, scope)
+        named, guessed = self._completed(named, not protos.domain_of(node), scope)
         count = 0 if kind in _SHAPE_ONLY else 1 if kind == "CastLike" else len(inputs)
         outside = [scope.find(each) for each in dict.fromkeys(protos.captured(node))]
         read, shape_only = self._read([*inputs[:count], *outside]), self._read(inputs[count:])
@@ -203,16 +203,19 @@ class NodeWalk:
         return bodies.NodeOutcome([], folding.folded(node, inputs, outputs) if kind else outputs)
 
     def _completed(
-        self, named: list[tuple[str, Operand]], kind: str, scope: Scope
+        self, named: list[tuple[str, Operand]], standard: bool, scope: Scope
     ) -> tuple[list[tuple[str, Operand]], bool]:
-        """With the stored shapes in the gaps, and whether one of those may not hold."""
+        """With the stored shapes in the gaps, and whether one of those may not hold.
+
+        Where a standard operator's shape cannot be inferred, it depends on values.
+        """
         completed, guessed = [], False
         for name, value in named:
             filled = value
             if (type := scope.stored.get(name)) is not None:
                 filled = self.stored.complete(value, type)
                 sized = value.extents is None and filled.nbytes is not None
-                may_vary = self._dynamic or kind in DATA_DEPENDENT
+                may_vary = self._dynamic or standard
                 guessed |= sized and may_vary and not stored.is_bound(type)
             completed.append((name, filled))
         return completed, guessed

@@ -1,7 +1,9 @@
 """A model that is to carry a plan: the trace to plan, and the file with the result in it."""
 
 import functools
+import itertools
 import struct
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,9 +17,16 @@ from harness.formats.models import importing
 from harness.formats.models.tflite_model import npu, writing
 from harness.formats.models.tflite_model.calls import Walk
 from harness.formats.models.tflite_model.runtime_view import runtime_view, seen_by_runtime
+from harness.formats.models.tflite_model.scratch import stored_bytes
 from harness.formats.models.tflite_model.stored import parse
 from harness.formats.source import Source
 from harness.traces.trace import Trace
+
+_VIEWS = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+_ELEMENTWISE = (
+    *("ABS", "ADD", "ELU", "EXP", "HARD_SWISH", "LEAKY_RELU", "LOGISTIC", "MUL", "NEG", "RELU"),
+    *("RELU6", "RSQRT", "SQRT", "SQUARE", "SUB", "TANH"),
+)
 
 
 class PlannedModel(NamedTuple):
@@ -27,6 +36,8 @@ class PlannedModel(NamedTuple):
     after_bytes: int
     fault: str | None
     """What was wrong with the plan that the original held."""
+    held_bytes: int | None = None
+    """The head under that plan, if the runtime would load it."""
 
 
 class Deployable:
@@ -39,7 +50,9 @@ class Deployable:
         placed = (
             t for t, offset in zip(model.tensors, model.plan or (), strict=False) if offset >= 0
         )
-        if npu.scratch_tensors(model) or any(tensor.is_variable for tensor in placed):
+        kinds = {each.kind for graph in model.graphs for each in graph.operators}
+        compiled = npu.ETHOS_U in kinds or npu.scratch_tensors(model)
+        if compiled or any(tensor.is_variable for tensor in placed):
             raise InputError(
                 f"{source.name}: its compiler placed scratch or state that a new plan would move "
                 "from under it; deploy it as it is, or plan the model from before that compiler"
@@ -70,8 +83,27 @@ class Deployable:
 
     @functools.cached_property
     def _fault(self) -> str | None:
-        sound = self._view.head.is_sound()
-        return self._model.plan_fault if sound else "its tensors overlap, or are not aligned"
+        head, in_place = self._view.head, set(self._in_place())
+        if head.misaligned:
+            return f"some of its offsets are no multiple of {ALIGNMENT}"
+        for pair in head.overlaps():
+            if frozenset(pair) not in in_place:
+                return " and ".join(repr(self._view.names[each]) for each in pair) + " overlap"
+        return self._model.plan_fault
+
+    def _in_place(self) -> Iterator[frozenset[int]]:
+        """Inputs and outputs that another planner has laid on each other, and that is safe."""
+        head, tensors = self._view.head, self._model.tensors
+        buffers = {tensor: buffer for buffer, tensor in enumerate(self._view.tensor.tolist())}
+        for operator in (each for graph in self._model.graphs for each in graph.operators):
+            for given, made in itertools.product(operator.inputs, operator.outputs[:1]):
+                old, new = buffers.get(given), buffers.get(made)
+                if old is None or new is None or head.fixed[old] != head.fixed[new]:
+                    continue
+                alike = stored_bytes(tensors[given]) == stored_bytes(tensors[made])
+                spent = operator.kind in _ELEMENTWISE and head.last[old] == head.first[new]
+                if alike and (spent or operator.kind in _VIEWS):
+                    yield frozenset((old, new))
 
     def original(self) -> bytes:
         """The model to compare a planned one with. A faulty plan would spoil its outputs."""
@@ -93,9 +125,11 @@ class Deployable:
             return PlannedModel(self._data, before, before, None)
         plan = np.full(len(self._model.tensors), UNPLACED)
         if after < before:
-            assert best.is_sound()
+            assert not best.misaligned
+            assert not any(best.overlaps())
             plan[self._view.tensor] = best.fixed[is_tensor]
-        return PlannedModel(self._with(plan.tolist()), before, min(after, before), fault)
+        held = head.height(head.offsets()) if fault and self._model.plan else None
+        return PlannedModel(self._with(plan.tolist()), before, min(after, before), fault, held)
 
     def _with(self, plan: list[int]) -> bytes:
         """The result is read back, since a damaged root table could make it anything."""

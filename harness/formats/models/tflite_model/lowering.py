@@ -27,10 +27,10 @@ class Lowering:
     def __init__(self, source: Source, model: StoredModel, dims: Dims) -> None:
         self._source, self._model, self._dims = source, model, dims
         stored = {tensor.name: tensor for tensor in model.tensors}
-        inputs = [model.tensors[index].name for index in model.graphs[0].inputs]
+        self._scratch = npu.scratch_tensors(model)
+        inputs = [model.tensors[n].name for n in model.graphs[0].inputs if n not in self._scratch]
         self._shapes = shapes_under(source, stored, inputs, dims)
         self._tensors = {name: self._sized(name, each.dtype) for name, each in stored.items()}
-        self._scratch = npu.scratch_tensors(model)
         self._variables = _variables(model)
         self._operators: list[Operator] = []
         self._compiled = 0

@@ -8,6 +8,10 @@ from collections.abc import Iterable, Iterator
 
 from harness.formats.models.tflite_model.stored import OMITTED, StoredModel, StoredOperator
 
+ETHOS_U = "ethos-u"
+_ETHOS_SCRATCH = slice(2, 4)
+"""After its commands and its weights. Some of its compilers list them among the graph's inputs."""
+
 Extent = tuple[int, int]
 
 
@@ -18,6 +22,7 @@ def scratch_tensors(model: StoredModel) -> set[int]:
     written = {index for operator in operators for index in operator.outputs}
     given = {index for graph in model.graphs for index in (*graph.inputs, *graph.outputs)}
     read = {index for operator in operators if not operator.custom for index in operator.inputs}
+    given -= {n for each in operators if each.kind == ETHOS_U for n in each.inputs[_ETHOS_SCRATCH]}
     return {
         index
         for index in taken - written - given - read - {OMITTED}

@@ -43,7 +43,7 @@ class RuntimeView:
             clauses.append(f"leaves out any scratch of {_some(self.unknown)}, which is not known")
         if (self.head.fixed != UNPLACED).any():
             clauses.append("follows the plan in the model")
-        if odd := int((self.head.fixed[self.head.fixed > 0] % ALIGNMENT > 0).sum()):
+        if odd := self.head.misaligned:
             clauses.append(f"offsets of that plan that are no multiple of {ALIGNMENT}: {odd:,}")
         return "; ".join(clauses)
 

@@ -216,20 +216,24 @@ class _Parser:
         )
 
     def _plan(self) -> tuple[list[int] | None, str | None]:
-        """Of several, the runtime follows the last."""
+        """Of several, the runtime checks each and follows the last."""
         entries = self._vector(self._root, "Metadata")
-        plans = [each.Buffer() for each in entries if self._text(each.Name()) == PLAN_NAME]
-        if not plans:
-            return None, None
-        buffer, count = self._buffers[plans[-1]], len(self._tensors)
+        slots = [each.Buffer() for each in entries if self._text(each.Name()) == PLAN_NAME]
+        plans = [self._offsets(self._buffers[slot]) for slot in slots]
+        faults = [each for each in plans if isinstance(each, str)]
+        sound = [each for each in plans if isinstance(each, list)]
+        return (None, faults[0]) if faults else (sound[-1] if sound else None, None)
+
+    def _offsets(self, buffer: Any) -> list[int] | str:
+        """Or what is wrong with them."""
+        count = len(self._tensors)
+        self._spend(count)
         if buffer.DataLength() < 12:
-            return None, "it is cut short"
+            return "it is cut short"
         words = buffer.DataAsNumpy()[: buffer.DataLength() // 4 * 4].view("<i4")
         if words[2] != count:
-            return None, f"it is for {words[2]:,} tensors, and the model has {count:,}"
+            return f"it is for {words[2]:,} tensors, and the model has {count:,}"
         if len(words) < 3 + count:
-            return None, "it is cut short"
-        offsets = words[3 : 3 + count].tolist()
-        return (
-            (offsets, None) if min(offsets, default=0) >= -1 else (None, "it has a negative offset")
-        )
+            return "it is cut short"
+        offsets: list[int] = words[3 : 3 + count].tolist()
+        return offsets if min(offsets, default=0) >= -1 else "it has a negative offset"
