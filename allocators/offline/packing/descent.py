@@ -31,6 +31,8 @@ class Buffers(NamedTuple):
     alignment: Ints
     slides: Mask
     """Whether others stay aligned when they move up by its size."""
+    roof: Ints
+    """For each section, the bytes just under the capacity that are taken already."""
 
 
 class DescentState(NamedTuple):
@@ -44,7 +46,7 @@ class DescentState(NamedTuple):
     least: Ints
     """`low`, or for a waiting buffer the lowest top of its supports."""
     load: Ints
-    """The unplaced bytes of each section."""
+    """The unplaced bytes of each section, and its roof."""
     needs: Ints
     """The conflict: the least offset that it assumes of each member."""
     needs_wait: Ints
@@ -77,7 +79,8 @@ def descend(
 ) -> tuple[int, int]:
     """The verdict and the steps taken. If PACKED, `state.low` holds the offsets.
 
-    It gives up after so many `failures` or steps. `blame` counts the failures in each section.
+    No buffer goes below the `low` that it comes with. It gives up after so many `failures` or
+    steps. `blame` counts the failures in each section.
     """
     unplaced, depth, length, steps = len(state.order), 0, 0, 0
     while unplaced:
@@ -129,7 +132,7 @@ def _supports(first: Ints, stop: Ints, slides: Mask, under: int, over: int) -> b
 
 def _lift_waiting(buffers: Buffers, state: DescentState, pending: Ints, too_high: int) -> int:
     """Set `least`, and sort by it. Waiting buffers come down from above, so cycles cost nothing."""
-    first, stop, size, _, slides = buffers
+    first, stop, size, _, slides, _ = buffers
     low, least, waiters, count = state.low, state.least, state.scratch, 0
     for buffer in pending:
         least[buffer] = low[buffer]
@@ -160,7 +163,8 @@ def _lift_waiting(buffers: Buffers, state: DescentState, pending: Ints, too_high
 def _stack(buffers: Buffers, state: DescentState, pending: Ints, capacity: int) -> tuple[int, int]:
     """Fill `load` from the top down. Gives the position at which a section overflows, and steps."""
     first, stop, size, load, steps = buffers.first, buffers.stop, buffers.size, state.load, 0
-    load.fill(0)
+    for index in range(len(load)):
+        load[index] = buffers.roof[index]
     for position in range(len(pending)):
         buffer = pending[position]
         nbytes, fullest = size[buffer], 0
@@ -195,7 +199,7 @@ def _choose(
 
 def _place(buffers: Buffers, state: DescentState, pending: Ints, buffer: int, length: int) -> int:
     """Move the buffer to the end of `pending` and lift its neighbours. Gives the trail's length."""
-    first, stop, size, alignment, slides = buffers
+    first, stop, size, alignment, slides, _ = buffers
     low, waiting, trail = state.low, state.waiting, state.trail
     top, kept = low[buffer] + size[buffer], 0
     for other in pending:
@@ -231,7 +235,7 @@ def _open_conflict(
 
 def _add_supports(buffers: Buffers, state: DescentState, pending: Ints) -> None:
     """Where the conflict needs a buffer higher than its `low`, its supports answer for that."""
-    first, stop, size, _, slides = buffers
+    first, stop, size, _, slides, _ = buffers
     needs, answered, again = state.needs, state.scratch, True
     for buffer in pending:
         answered[buffer] = state.low[buffer]
@@ -267,7 +271,7 @@ def _wait(
     buffers: Buffers, state: DescentState, pending: Ints, buffer: int, length: int
 ) -> tuple[int, int]:
     """Make the buffer and its twins wait, and save the reason. Gives the trail's length at each."""
-    first, stop, size, alignment, _ = buffers
+    first, stop, size, alignment, _, _ = buffers
     low, waiting, trail = state.low, state.waiting, state.trail
     _add_supports(buffers, state, pending)
     for other in pending:

@@ -3,67 +3,111 @@
 A descent either succeeds quickly or is lost for very long, so many short ones beat one long one.
 """
 
+import functools
 import random
+from typing import NamedTuple
 
 import numpy as np
 
 from allocators.lifetimes import Ints
 from allocators.offline.packing import descent
 from allocators.offline.packing.problem import Packing
+from allocators.offline.packing.skyline import highest
 from allocators.parts.kernels import kernel
 
-# Descending keys, the deciding one first: W is the lifetime, A the area, T the fullest section.
-_RANKINGS = ("WAT", "TAW", "TWA")
-_NOISE = 0.35
-_FAILURES = 50
 _SETUP_STEPS = 100_000
 _MOST_TRAIL_ROWS = 1 << 22
 _MOST_BYTES = 1 << 60
 
 
+class Style(NamedTuple):
+    """How descents differ. The periods here and of the aims share no factor, so all mixes occur."""
+
+    rankings: tuple[str, ...]
+    """Descending keys, the deciding one first: W is lifetime, A area, T the fullest section."""
+    noise: float
+    by_section: tuple[bool, ...]
+    failures: int
+
+
+VARIED = Style(("WAT", "TAW", "TWA"), 0.35, (True, True, True, False), 50)
+NESTED = Style(("WAT",), 0.0001, (True,), 500)
+"""Noise only breaks ties, so a buffer is tried before those within its life and leaves no hole."""
+
+
+class Attempt(NamedTuple):
+    offset: Ints | None
+    impossible: bool
+    """Whether it proved that there are no offsets."""
+    steps: int
+
+
+def searchable(packing: Packing) -> bool:
+    """Whether sums of its sizes are safe from overflow."""
+    return sum(packing.size.tolist()) + sum(packing.alignment.tolist()) < _MOST_BYTES
+
+
+def attempt(
+    buffers: descent.Buffers,
+    low: Ints | int,
+    capacity: int,
+    rank: Ints,
+    blame: Ints,
+    by_section: bool,
+    failures: int,
+    budget: int,
+) -> Attempt:
+    """One descent, with no buffer below its `low`."""
+    count = len(rank)
+    rows = min(count * (count // 2 + 2 * failures), _MOST_TRAIL_ROWS)
+    state = descent.new_state(count, len(blame), rows)
+    state.low[:] = low
+    run = kernel(descent.descend, _step(buffers) * (count + min(failures, count**2)) // 2)
+    verdict, steps = run(buffers, state, capacity, rank, blame, by_section, failures, budget)
+    offset = state.low if verdict == descent.PACKED else None
+    return Attempt(offset, verdict == descent.IMPOSSIBLE, int(steps) + _SETUP_STEPS)
+
+
+def _step(buffers: descent.Buffers) -> int:
+    return descent.STEPS_PER_VISIT * len(buffers.size) + int((buffers.stop - buffers.first).sum())
+
+
 class Restarts:
-    def __init__(self, packing: Packing) -> None:
+    def __init__(self, packing: Packing, style: Style) -> None:
         self.packing = packing
         self.count = 0
-        first, stop = packing.spans
+        self._style = style
         slides = packing.size % packing.common_alignment == 0
-        self._buffers = descent.Buffers(first, stop, packing.size, packing.alignment, slides)
-        self._blame = np.zeros(len(packing.moments), np.int64)
+        self._blame, roof = np.zeros((2, len(packing.moments)), np.int64)
+        self._buffers = descent.Buffers(
+            *packing.spans, packing.size, packing.alignment, slides, roof
+        )
         self._random = random.Random(0)  # Python promises this sequence for good; numpy does not
-        self._fullest: Ints | None = None
         self._pairs = int(packing.neighbours.sum()) // 2
-        self._step = descent.STEPS_PER_VISIT * len(packing) + int((stop - first).sum())
+        self._steps = len(packing) * _step(self._buffers) // 2
 
     def affordable(self, budget: int) -> bool:
         """Whether a descent that never fails would end within the budget and bounded memory."""
-        packing = self.packing
-        small = sum(packing.size.tolist()) + sum(packing.alignment.tolist()) < _MOST_BYTES
-        return small and self._pairs < _MOST_TRAIL_ROWS and len(packing) * self._step < 2 * budget
+        return self._pairs < _MOST_TRAIL_ROWS and self._steps < budget
 
-    def next(self, capacity: int, budget: int) -> tuple[Ints | None, bool, int]:
-        """The offsets if it finds some; whether it proved that there are none; the steps taken."""
-        count, buffers = self.count, len(self.packing)
+    def next(self, capacity: int, budget: int) -> Attempt:
+        count, style = self.count, self._style
         self.count += 1
-        # The periods here and of the aims share no factor, so every combination comes up.
-        rank, by_section = self._rank(_RANKINGS[count % 3], noisy=count > 2), count % 4 != 3
-        failures = _FAILURES * _luby(count // 5 + 1)
-        rows = min(self._pairs + 2 * buffers * failures, _MOST_TRAIL_ROWS)
-        state = descent.new_state(buffers, len(self._blame), rows)
-        run = kernel(descent.descend, self._step * (buffers + min(failures, buffers**2)) // 2)
-        verdict, steps = run(
-            self._buffers, state, capacity, rank, self._blame, by_section, failures, budget
-        )
+        ranking = style.rankings[count % len(style.rankings)]
+        rank = self._rank(ranking, style.noise if count >= len(style.rankings) else 0.0)
+        by_section = style.by_section[count % len(style.by_section)]
+        failures = style.failures * _luby(count // 5 + 1)
+        found = attempt(self._buffers, 0, capacity, rank, self._blame, by_section, failures, budget)
         self._blame -= self._blame // 3
-        offset = state.low if verdict == descent.PACKED else None
-        return offset, verdict == descent.IMPOSSIBLE, int(steps) + _SETUP_STEPS
+        return found
 
-    def _rank(self, ranking: str, noisy: bool) -> Ints:
+    @functools.cached_property
+    def _fullest(self) -> Ints:
+        return highest(self.packing.per_section(self.packing.size), *self.packing.spans)
+
+    def _rank(self, ranking: str, noise: float) -> Ints:
         packing = self.packing
-        if self._fullest is None:
-            load = np.append(packing.per_section(packing.size), 0)
-            self._fullest = np.maximum.reduceat(load, np.stack(packing.spans, 1).ravel())[::2]
         draws = np.array([self._random.random() for _ in range(2 * len(packing))]).reshape(2, -1)
-        noise = _NOISE if noisy else 0.0
         width, area = packing.duration * (1 + noise * (2 * draws - 1))
         keys = {"W": width, "A": area * packing.size, "T": self._fullest}
         return np.argsort(np.lexsort([-keys[letter] for letter in reversed(ranking)]))

@@ -1,28 +1,22 @@
-import heapq
 from dataclasses import replace
 from typing import Annotated
 
 from allocators.api import Limits
 from allocators.errors import OutOfMemory
-from allocators.lifetimes import Ints, Lifetimes
+from allocators.lifetimes import Lifetimes
+from allocators.offline.packing.arena_search import ArenaSearch
 from allocators.offline.packing.constrained import Constrained, arenas_of
 from allocators.offline.packing.constrained_search import ConstrainedSearch, Searching
-from allocators.offline.packing.greedy import pack
-from allocators.offline.packing.problem import Packing, arena_plan
-from allocators.offline.packing.restarts import Restarts
+from allocators.offline.packing.problem import arena_plan
 from allocators.planned import Plan
 from allocators.specs.params import Param
 
-# Where successive descents aim, in eighths of the way from the bound to just under the best plan.
-# The bound prunes hardest; only the last aim can prove a plan above the bound optimal.
-_AIMS = (0, 4, 0, 6, 0, 7, 8)
-
 
 class Search:
-    """Improve on the best greedy plan by exact search, until it is optimal or the budget is spent.
+    """Improve on the best greedy plan until it is proven optimal or the budget is spent.
 
     With a capacity it stops at the first plan that fits. The budget counts steps, so the plan is
-    the same on any machine. `descent.py` has the search, and `restarts.py` what varies it.
+    the same on any machine. `part_search.py` lists the methods.
     """
 
     def __init__(
@@ -38,7 +32,7 @@ class Search:
         # Several arenas share the capacity, so each is made as small as it can be.
         enough = limits.capacity if len(arenas) == 1 else None
         searches: list[Searching] = [
-            ConstrainedSearch(a, _ArenaSearch) if isinstance(a, Constrained) else _ArenaSearch(a)
+            ConstrainedSearch(a, ArenaSearch) if isinstance(a, Constrained) else ArenaSearch(a)
             for a in arenas
         ]
         for search in searches:
@@ -57,43 +51,3 @@ class Search:
             note = f"not proven optimal: none is below {bound:,} bytes; {why}"
         plan = arena_plan(lifetimes, arenas, [search.offset for search in searches])
         return replace(plan, optimal=height == bound, note=note)
-
-
-class _ArenaSearch:
-    """Works on whichever independent part is highest. No plan is lower than `bound`."""
-
-    def __init__(self, packing: Packing) -> None:
-        self._packing = packing
-        self._granule = packing.granule
-        self.offset: Ints = pack(packing)
-        self.bound = packing.bound
-
-    @property
-    def height(self) -> int:
-        return self._packing.height(self.offset)
-
-    def run(self, budget: int, enough: int | None) -> None:
-        tops = self.offset + self._packing.size
-        parts = self._packing.parts(tops > max(self.bound, enough or 0))
-        queue = [(-int(tops[part].max()), number) for number, part in enumerate(parts)]
-        heapq.heapify(queue)
-        begun: dict[int, Restarts] = {}
-        while queue and -queue[0][0] > max(self.bound, enough or 0) and budget > 0:
-            height, number = -queue[0][0], queue[0][1]
-            if number not in begun:
-                begun[number] = Restarts(self._packing.take(parts[number]))
-            restarts = begun[number]
-            if not restarts.affordable(budget) or (enough is not None and self.bound > enough):
-                return
-            aim = self._aim(height, restarts.count) if enough is None else enough
-            offset, impossible, steps = restarts.next(aim, budget)
-            budget -= steps
-            if offset is not None:
-                self.offset[parts[number]] = offset
-                heapq.heapreplace(queue, (-restarts.packing.height(offset), number))
-            elif impossible:
-                self.bound = (aim // self._granule + 1) * self._granule
-
-    def _aim(self, height: int, count: int) -> int:
-        granules = (height - self.bound) // self._granule - 1
-        return self.bound + granules * _AIMS[count % len(_AIMS)] // 8 * self._granule
