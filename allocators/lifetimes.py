@@ -174,8 +174,9 @@ class Lifetimes:
     def permits(self, overwrite: Overwrite) -> bool:
         """Whether the writer's first step is the last of an older target."""
         writer, target, _ = overwrite
-        last = self.end[target] - 1
-        return bool(self.freed[target] and self.start[target] < self.start[writer] == last)
+        last, whole = self.end[target] - 1, self.gapped_by_row.get(target)
+        born = self.start[whole.rows[0] if whole else target]
+        return bool(self.freed[target] and born < self.start[writer] == last)
 
     @functools.cached_property
     def permitted(self) -> tuple[Overwrite, ...]:

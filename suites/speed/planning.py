@@ -19,6 +19,8 @@ def _crowded(buffers: int) -> dict[str, Any]:
 
     import numpy as np
 
+    from allocators.lifetimes import Form
+
     live = workloads.stress("live", buffers).lifetimes
     random = np.random.default_rng(1)
     return {
@@ -26,6 +28,12 @@ def _crowded(buffers: int) -> dict[str, Any]:
         "uniform sizes": replace(live, nbytes=random.integers(1, 1 << 20, buffers)),
         "eight sizes": replace(live, nbytes=random.choice(live.nbytes[:8], buffers)),
         "equal sizes": replace(live, nbytes=np.full(buffers, 4096)),
+        "mixed alignments": replace(
+            live,
+            nbytes=random.integers(1, 4096, buffers),
+            form=random.integers(0, 3, buffers, np.int32),
+            forms=(Form(16), Form(64), Form(256)),
+        ),
         "nested": replace(
             live, end=np.where(live.start % 2, 2 * buffers - live.start, live.start + 9)
         ),

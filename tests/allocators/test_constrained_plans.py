@@ -276,3 +276,13 @@ def test_a_parquet_file_with_impossible_rules_is_refused(damage, write):
 
     with pytest.raises(InputError, match=r"t\.parquet: .*(gaps|fixed)"):
         load("t.parquet")
+
+
+@pytest.mark.parametrize("lines", [("t,0,10,8,3-9", "w,9,12,8,"), ("w,9,12,8,", "t,0,10,8,3-9")])
+@pytest.mark.parametrize("spec", ["greedy", "search"])
+def test_a_target_that_is_back_from_a_gap_for_one_step_can_be_overwritten(write, lines, spec):
+    write("t.overwrites.csv", "writer,overwritten,offset\nw,t,0\n")
+
+    row = replay(write("t.csv", "\n".join(["id,lower,upper,size,gaps", *lines])), spec, capacity=8)
+
+    assert (row.outcome, row.peak_reserved_bytes) == ("ok", 8)

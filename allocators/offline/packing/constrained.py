@@ -47,6 +47,8 @@ class Constrained:
         self.links = list(dict.fromkeys(Link(*each) for each in self.table.overwrites))
         reach = np.maximum(self.pin, 0) + self.table.nbytes
         self.bound = int(max(least_live(self.pieces)[1].max(), reach.max()))
+        self.crowded = False
+        """Set once first fit has found it too slow to look for room in the gaps."""
 
     @property
     def common_alignment(self) -> int:
@@ -88,6 +90,15 @@ def arenas_of(lifetimes: Lifetimes, capacity: int | None) -> list[Packing | Cons
         for number in np.unique(scope[special]).tolist():
             arenas[number] = Constrained(lifetimes, np.flatnonzero(scope == number))
     return arenas
+
+
+def unused_gaps(arenas: Iterable[Packing | Constrained]) -> str:
+    """A note for a plan of these arenas, if one is due."""
+    if any(
+        isinstance(each, Constrained) and each.crowded and each.pieces.gapped for each in arenas
+    ):
+        return "the arena is too crowded to use every gap"
+    return ""
 
 
 class _Base(NamedTuple):

@@ -53,6 +53,7 @@ def _pack(linked: Linked, order: Order, ceiling: int) -> Ints | None:
             best, ceiling = base, arena.top(base) - 1
         if ceiling < arena.bound:
             return best
+    arena.crowded |= crowded
     # Filling a gap can lead first fit astray, so holding buffers through their gaps is tried too.
     if crowded or arena.pieces.gapped:
         settled = linked.settle(pack(linked.boxes.take(linked.loose), order), ceiling)

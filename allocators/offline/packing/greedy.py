@@ -1,8 +1,9 @@
+from dataclasses import replace
 from typing import Annotated
 
 from allocators.api import Limits
 from allocators.lifetimes import Ints, Lifetimes
-from allocators.offline.packing.constrained import Constrained, arenas_of
+from allocators.offline.packing.constrained import Constrained, arenas_of, unused_gaps
 from allocators.offline.packing.constrained_greedy import pack_constrained
 from allocators.offline.packing.orders import Order, pack
 from allocators.offline.packing.problem import Packing, arena_plan
@@ -29,7 +30,8 @@ class Greedy:
 
     def plan(self, lifetimes: Lifetimes, limits: Limits) -> Plan:
         arenas = arenas_of(lifetimes, limits.capacity)
-        return arena_plan(lifetimes, arenas, [self._offsets(arena) for arena in arenas])
+        plan = arena_plan(lifetimes, arenas, [self._offsets(arena) for arena in arenas])
+        return replace(plan, note=unused_gaps(arenas))
 
     def _offsets(self, arena: Packing | Constrained) -> Ints:
         if isinstance(arena, Constrained):

@@ -93,8 +93,14 @@ class _Packer:
 
 
 def _padding_matters(packing: Packing) -> bool:
-    """First fit puts loosely aligned buffers in the padding of others, and a skyline cannot."""
+    """First fit puts loosely aligned buffers in the padding of others, and a skyline cannot.
+
+    That matters if both the padding and the buffers that fit in it pass 1% of the bytes.
+    """
     alignment = packing.alignment
     if alignment.min() == alignment.max() or packing.granule % packing.common_alignment == 0:
         return False
-    return bool(alignment.sum(dtype=float) - len(packing) > packing.size.sum(dtype=float) / 50)
+    size, strictest = packing.size.astype(float), alignment.max()
+    fillers = size[(size < strictest) & (alignment < strictest)].sum()
+    padding = alignment.sum(dtype=float) - len(packing)
+    return bool(min(fillers, padding / 2) > size.sum() / 100)

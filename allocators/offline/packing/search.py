@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated
 
@@ -5,9 +6,9 @@ from allocators.api import Limits
 from allocators.errors import OutOfMemory
 from allocators.lifetimes import Lifetimes
 from allocators.offline.packing.arena_search import ArenaSearch
-from allocators.offline.packing.constrained import Constrained, arenas_of
+from allocators.offline.packing.constrained import Constrained, arenas_of, unused_gaps
 from allocators.offline.packing.constrained_search import ConstrainedSearch, Searching
-from allocators.offline.packing.problem import arena_plan
+from allocators.offline.packing.problem import Packing, arena_plan
 from allocators.planned import Plan
 from allocators.specs.params import Param
 
@@ -31,12 +32,12 @@ class Search:
         arenas = arenas_of(lifetimes, limits.capacity)
         # Several arenas share the capacity, so each is made as small as it can be.
         enough = limits.capacity if len(arenas) == 1 else None
-        searches: list[Searching] = [
-            ConstrainedSearch(a, ArenaSearch) if isinstance(a, Constrained) else ArenaSearch(a)
-            for a in arenas
-        ]
-        for search in searches:
-            search.run(self._budget * 10**6 // len(searches), enough)
+        searches = self._searched(arenas, enough)
+        if enough is not None and searches[0].bound <= enough < searches[0].height:
+            # Aiming at one height can miss a plan that coming down by degrees would find.
+            (again,) = self._searched(arenas, None)
+            if again.height < searches[0].height or again.bound > enough:
+                searches = [again]
 
         bound, height = sum(s.bound for s in searches), sum(s.height for s in searches)
         remedy = f"raise the budget from {self._budget}"
@@ -50,4 +51,17 @@ class Search:
             why = "it fits the capacity" if enough is not None else f"to search on, {remedy}"
             note = f"not proven optimal: none is below {bound:,} bytes; {why}"
         plan = arena_plan(lifetimes, arenas, [search.offset for search in searches])
+        if height > bound and (gaps := unused_gaps(arenas)):
+            note += f"; {gaps}"
         return replace(plan, optimal=height == bound, note=note)
+
+    def _searched(
+        self, arenas: Sequence[Packing | Constrained], enough: int | None
+    ) -> list[Searching]:
+        searches: list[Searching] = [
+            ConstrainedSearch(a, ArenaSearch) if isinstance(a, Constrained) else ArenaSearch(a)
+            for a in arenas
+        ]
+        for search in searches:
+            search.run(self._budget * 10**6 // len(searches), enough)
+        return searches
