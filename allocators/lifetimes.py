@@ -175,7 +175,7 @@ class Lifetimes:
         """Whether the writer's first step is the last of an older target."""
         writer, target, _ = overwrite
         last, whole = self.end[target] - 1, self.gapped_by_row.get(target)
-        born = self.start[whole.rows[0] if whole else target]
+        born = whole.start if whole else self.start[target]
         return bool(self.freed[target] and born < self.start[writer] == last)
 
     @functools.cached_property

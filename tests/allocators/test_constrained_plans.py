@@ -278,7 +278,7 @@ def test_a_parquet_file_with_impossible_rules_is_refused(damage, write):
         load("t.parquet")
 
 
-@pytest.mark.parametrize("lines", [("t,0,10,8,3-9", "w,9,12,8,"), ("w,9,12,8,", "t,0,10,8,3-9")])
+@pytest.mark.parametrize("lines", [("t,0,10,8,3-9", "w,9,12,8,"), ("w,9,12,8,", "t,0,10,8,0-9")])
 @pytest.mark.parametrize("spec", ["greedy", "search"])
 def test_a_target_that_is_back_from_a_gap_for_one_step_can_be_overwritten(write, lines, spec):
     write("t.overwrites.csv", "writer,overwritten,offset\nw,t,0\n")

@@ -200,8 +200,8 @@ def test_the_default_gap_asks_for_no_more_of_a_longer_trace():
 
     shrunk = shrink(trace, "pooled", "naive")
 
-    assert shrunk.problem.min_excess == 16 * sizes[-1]
-    assert (len(shrunk.trace), shrunk.minimal) == (18, True)
+    assert shrunk.problem.min_excess == 8 * sizes[-1]
+    assert (len(shrunk.trace), shrunk.minimal) == (10, True)
 
 
 def test_it_stops_at_the_limit_on_work_and_says_so(monkeypatch):

@@ -11,7 +11,7 @@ from harness.engine.result import Result
 FAILURES = ("invalid", "error", "oom")
 
 _LEAST_EXCESS = 64 << 10
-_MOST_REQUESTS = 16
+_MOST_REQUESTS = 8
 """The default excess is at most so many of the largest request, or the result would be long."""
 
 
