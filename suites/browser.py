@@ -24,7 +24,7 @@ def chromium() -> Iterator["Browser"]:
     from playwright.sync_api import sync_playwright  # asv imports this module, and lacks that
 
     if (program := find_chromium()) is None:
-        raise SystemExit("Chromium was not found; install it, or name it in $CHROMIUM")
+        raise FileNotFoundError("Chromium was not found; install it, or name it in $CHROMIUM")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program)
         try:
