@@ -10,8 +10,13 @@ def rows(table):
     )
 
 
-_FIND_PLOT = """const view = Bokeh.index.roots.find(each => each.frame && host.contains(each.el));
-    await view.ready;"""
+# Not by `view.ready`, which never settles once Bokeh has dropped one paint for a later one.
+_FIND_PLOT = """let view;
+    for (let tries = 0; !view || view._needs_paint || view._needs_layout; tries++) {
+        if (tries > 500) throw new Error("the plot is never painted");
+        await new Promise(resume => setTimeout(resume, 20));
+        view = Bokeh.index.roots.find(each => each.frame && host.contains(each.el));
+    }"""
 
 
 def plotted(host):
