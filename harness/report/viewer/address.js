@@ -29,7 +29,11 @@ function adopt(next) {
   }
 }
 
-addEventListener("hashchange", () => adopt(new URLSearchParams(location.hash.slice(1))));
+// Unlike hashchange, this comes too when Back is pressed before the latest view was written.
+addEventListener("popstate", () => {
+  clearTimeout(waiting);
+  adopt(new URLSearchParams(location.hash.slice(1)));
+});
 
 /** One component's part of the address. Anyone may have typed it, so every value is checked. */
 export class View {
