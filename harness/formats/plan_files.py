@@ -109,13 +109,19 @@ def end_to_end(path: Path, trace: Trace, block: Ints, offset: Ints, block_bytes:
     return in_arena
 
 
+def reopened(path: Path, trace: Trace, noun: str) -> Source | None:
+    """The file of the model that a trace came from, to write again at `path`; None if no model."""
+    source = Source(trace.file, trace.name) if trace.file and trace.is_model else None
+    if source and not source.path.is_file():
+        raise InputError(f"{path}: a pipe cannot be read again; save the {noun} to a file")
+    return source
+
+
 class _StorageIds:
     """The TVM graph that the trace came from, with a `storage_id` for each block."""
 
     def __init__(self, path: Path, trace: Trace, flattened: bool) -> None:
-        source = Source(trace.file, trace.name) if trace.file and trace.is_model else None
-        if source and not source.path.is_file():
-            raise InputError(f"{path}: a pipe cannot be read again; save the graph to a file")
+        source = reopened(path, trace, "graph")
         if source is None or not tvm.recognise(source):
             raise InputError(f"{path}: {trace.name} is no TVM graph; write offsets to a .csv")
         if flattened and trace.lifetimes.is_image.any():

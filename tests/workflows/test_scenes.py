@@ -9,7 +9,7 @@ from hypothesis import given
 from allocbench import Trace, replay
 from harness.report.series import TimelineChart
 from harness.workflows.compare.charts import series_names
-from harness.workflows.scenes import explorer, thinning
+from harness.workflows.scenes import Subject, explorer_of, thinning
 from harness.workflows.sites import by_site, line_codes
 from tests.support import traces
 from tests.workflows.jobs import job
@@ -17,7 +17,9 @@ from tests.workflows.jobs import job
 
 def pictured(trace, *specs):
     rows = [replay(trace, spec) for spec in specs]
-    return rows, explorer([rows], series_names(rows))
+    return rows, explorer_of(
+        [Subject(rows, [row.detail.trace for row in rows])], series_names(rows)
+    )
 
 
 def total_at(events, first, span, nbytes):

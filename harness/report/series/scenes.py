@@ -143,4 +143,4 @@ class Scene:
 class ExplorerChart:
     scenes: Sequence[Scene]
     still: TimelineChart | None
-    """What stands in where no script runs, unless the page shows that elsewhere."""
+    """What stands in where no script runs. A snapshot with no history has none."""

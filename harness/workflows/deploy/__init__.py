@@ -8,7 +8,7 @@ from allocators.errors import InputError
 from allocators.lifetimes import Ints
 from harness.formats.models import tflite_model
 from harness.formats.models.tflite_model.deploying import Deployable, PlannedModel
-from harness.formats.source import Source
+from harness.formats.plan_files import reopened
 from harness.report.document import Sentence, Tone
 from harness.system.files import check_output, replacing
 from harness.traces.trace import Trace
@@ -73,9 +73,7 @@ class ModelFile:
     """Making one refuses whatever can be refused before the replay. `trace` is the one to plan."""
 
     def __init__(self, path: Path, read: Trace, verifying: bool) -> None:
-        source = Source(read.file, read.name) if read.file and read.is_model else None
-        if source and not source.path.is_file():
-            raise InputError(f"{path}: a pipe cannot be read again; save the model to a file")
+        source = reopened(path, read, "model")
         if source is None or not tflite_model.recognise(source):
             raise InputError(f"{path}: {read.name} is no TFLite model; write offsets to a .csv")
         if read.micro is None:

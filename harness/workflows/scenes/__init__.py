@@ -6,46 +6,20 @@ import numpy as np
 
 from allocators.lifetimes import Ints
 from harness.engine.metrics import thinned
-from harness.engine.result import Result
 from harness.report.document import Picture
 from harness.report.series import ExplorerChart, ReservedLine, SeriesName, TimelineChart
 from harness.report.series.scenes import Scene
 from harness.report.text import plural, size
-from harness.traces.trace import Trace
 from harness.workflows.scenes import thinning
 from harness.workflows.scenes.subject import Subject
 from harness.workflows.scenes.tables import program_table, replay_table
 
-__all__ = ["Subject", "explorer", "explorer_of"]
+__all__ = ["Subject", "explorer_of"]
 
 Names = Mapping[str, SeriesName]
 
 
-def explorer(
-    groups: Sequence[Sequence[Result]],
-    names: Names,
-    *,
-    traces: Sequence[Trace] | None = None,
-    still: bool = True,
-) -> Picture:
-    """A scene for each group of rows, which should have kept their logs.
-
-    `traces` has one for each row. Without it, a row that kept none has that of a namesake.
-    """
-    given, subjects = iter(traces or ()), []
-    for group in groups:
-        kept = {row.trace: row.detail.trace for row in group if row.detail.trace is not None}
-        found = [
-            next(given, kept.get(row.trace) if row.detail.trace is None else row.detail.trace)
-            for row in group
-        ]
-        known = [(row, trace) for row, trace in zip(group, found, strict=True) if trace is not None]
-        if known:
-            subjects.append(Subject([row for row, _ in known], [trace for _, trace in known]))
-    return explorer_of(subjects, names, still)
-
-
-def explorer_of(subjects: Sequence[Subject], names: Names, still: bool = True) -> Picture:
+def explorer_of(subjects: Sequence[Subject], names: Names) -> Picture:
     subjects = [each for each in subjects if each.events]
     scenes, omitted = [], []
     for subject, allowed in zip(subjects, thinning.shares(subjects), strict=True):
@@ -55,9 +29,7 @@ def explorer_of(subjects: Sequence[Subject], names: Names, still: bool = True) -
             scenes.append(_scene(subject, cut, names))
     title = "Too much is live at once to list on a page" if omitted else ""
     curves = _curves(subjects[0], names) if subjects else None
-    if curves and not scenes:
-        return Picture(curves, "Reserved and live bytes over time", title, ", ".join(omitted))
-    chart = ExplorerChart(scenes, curves if still else None)
+    chart = curves if curves and not scenes else ExplorerChart(scenes, curves)
     return Picture(chart, "Reserved and live bytes over time", title, ", ".join(omitted))
 
 
